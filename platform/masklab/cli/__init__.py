@@ -1,0 +1,51 @@
+"""The command line. Commands import their libraries as they run, so that help comes up at once."""
+
+import signal
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+import masklab
+from masklab.cli import commands
+from masklab.cli.console import complain
+from masklab.errors import MaskLabError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for name, command in commands.COMMANDS.items():
+    app.command(name)(command)
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+) -> None:
+    """Does masked modelling beat your GBDT? Sweep MaskTab, MET and boosted trees, and rank them.
+
+    Start with: masklab compare adult
+    """
+    if version:
+        print(f"masklab {masklab.__version__}")
+        raise typer.Exit
+
+
+def main(arguments: list[str] | None = None) -> NoReturn:
+    """Exits with 0 when done, 2 when the input is wrong, and 1 for anything else."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
+    try:
+        app(arguments, prog_name="masklab")
+    except MaskLabError as error:
+        complain(f"Error: {error}")
+        sys.exit(error.exit_status)
+    except SystemExit as ending:
+        if ending.code != 128 + signal.SIGINT:
+            raise
+        complain("Interrupted. Finished runs and sweeps are in the store.")
+        sys.exit(1)
+    sys.exit(0)

@@ -1,0 +1,244 @@
+"""Each command's flags and help. The work is in the modules beside this one."""
+
+from collections.abc import Callable
+from typing import Annotated, Literal
+
+from typer import Argument, Context, Option
+
+from masklab.cli import options as flag
+
+DEFAULT_METHODS = "masktab,met,xgboost,lightgbm,catboost"
+
+
+def compare(
+    context: Context,
+    dataset: Annotated[
+        str, Argument(metavar="DATASET_OR_FILE", help="A dataset's name, or a CSV or Parquet file.")
+    ],
+    methods: Annotated[
+        str, Option(metavar="A,B,...", help="See: masklab list methods")
+    ] = DEFAULT_METHODS,
+    minutes: flag.Minutes = None,
+    trials: flag.Trials = None,
+    seeds: flag.Seeds = 3,
+    settings: flag.Set = None,
+    workers: flag.Workers = None,
+    gpus: flag.Gpus = None,
+    out: flag.Out = None,
+    target: flag.Target = None,
+    task: flag.Task = None,
+    time: flag.Time = None,
+    group: flag.Group = None,
+    weight: flag.Weight = None,
+    id: flag.Id = None,
+    log_target: flag.LogTarget = False,
+    member: flag.Member = None,
+    decimal: flag.Decimal = None,
+    drop: flag.Drop = None,
+    categorical: flag.Categorical = None,
+    missing: flag.Missing = None,
+    store: flag.Store = None,
+    as_json: flag.Json = False,
+) -> None:
+    """Tune every method for an equal time, and rank them.
+
+    Without --minutes, the bound suits the table's size.
+
+    \b
+    masklab compare adult --out report
+    masklab compare loans.csv --target default --time opened --minutes 30
+    """
+    from masklab.cli import datasets, sweeps
+
+    sweeps.compare(
+        dataset,
+        datasets.table_options(context.params),
+        methods=methods,
+        ask=sweeps.Ask(
+            trials=trials,
+            minutes=minutes,
+            seeds=seeds,
+            settings=settings or [],
+            workers=workers,
+            gpus=gpus,
+        ),
+        out=out,
+        store=store,
+        as_json=as_json,
+    )
+
+
+def prepare(
+    context: Context,
+    name: Annotated[
+        str, Argument(metavar="NAME", help="A built-in dataset, or a name for your table.")
+    ],
+    source: Annotated[
+        str | None,
+        Option(
+            "--from", metavar="PATH", help="A CSV or Parquet file, or TabReD's folder or archive."
+        ),
+    ] = None,
+    target: flag.Target = None,
+    task: flag.Task = None,
+    time: flag.Time = None,
+    group: flag.Group = None,
+    weight: flag.Weight = None,
+    id: flag.Id = None,
+    log_target: flag.LogTarget = False,
+    member: flag.Member = None,
+    decimal: flag.Decimal = None,
+    drop: flag.Drop = None,
+    categorical: flag.Categorical = None,
+    missing: flag.Missing = None,
+    store: flag.Store = None,
+    as_json: flag.Json = False,
+) -> None:
+    """Read a table into Parquet shards with fixed splits.
+
+    \b
+    masklab prepare loans --from loans.csv --target default --id loan_id
+    masklab prepare homecredit --from downloads/homecredit-default.tabred
+    """
+    from masklab.cli import datasets
+
+    datasets.prepare(
+        name, source, datasets.table_options(context.params), store=store, as_json=as_json
+    )
+
+
+def describe(
+    dataset: flag.DatasetName, store: flag.Store = None, as_json: flag.Json = False
+) -> None:
+    """Show a dataset's splits, columns, gaps and warnings.
+
+    The figures come from the training rows.
+    """
+    from masklab.cli import datasets
+
+    datasets.describe(dataset, store=store, as_json=as_json)
+
+
+def train(
+    method: flag.MethodName,
+    dataset: flag.DatasetName,
+    settings: flag.Set = None,
+    seed: Annotated[
+        int, Option(metavar="N", min=0, max=2**31 - 1, help="Of all random draws.")
+    ] = 0,
+    workers: flag.Workers = None,
+    gpus: flag.Gpus = None,
+    store: flag.Store = None,
+    as_json: flag.Json = False,
+) -> None:
+    """Train one model and score it on validation rows.
+
+    The defaults are the papers' settings, which are sized for a GPU.
+
+    \b
+    masklab train masktab adult --set d_token=32 --set lr=0.003 --set epochs=5
+    """
+    from masklab.cli import training
+
+    training.train(
+        method,
+        dataset,
+        settings or [],
+        seed=seed,
+        workers=workers,
+        gpus=gpus,
+        store=store,
+        as_json=as_json,
+    )
+
+
+def sweep(
+    method: flag.MethodName,
+    dataset: flag.DatasetName,
+    trials: flag.Trials = None,
+    minutes: flag.Minutes = None,
+    seeds: flag.Seeds = 3,
+    space: Annotated[
+        str | None,
+        Option(metavar="FILE", help="A search space in YAML, or 'paper' for the paper's grid."),
+    ] = None,
+    settings: flag.Set = None,
+    workers: flag.Workers = None,
+    gpus: flag.Gpus = None,
+    name: Annotated[
+        str | None, Option("--name", metavar="NAME", help="Give it a leaderboard row of its own.")
+    ] = None,
+    no_test: Annotated[bool, Option("--no-test", help="Never open the test rows.")] = False,
+    store: flag.Store = None,
+    as_json: flag.Json = False,
+) -> None:
+    """Tune one method, rerun the best over seeds, then test.
+
+    \b
+    masklab sweep masktab adult --minutes 10
+    masklab sweep met adult --set adv_steps=4 --name met-4-steps
+    """
+    from masklab.cli import sweeps
+
+    ask = sweeps.Ask(
+        trials=trials,
+        minutes=minutes,
+        seeds=seeds,
+        settings=settings or [],
+        workers=workers,
+        gpus=gpus,
+        space=space,
+        name=name,
+        score_test=not no_test,
+    )
+    sweeps.sweep(method, dataset, ask, store=store, as_json=as_json)
+
+
+def leaderboard(
+    datasets: Annotated[
+        list[str] | None, Argument(metavar="[DATASET]...", help="Else all.")
+    ] = None,
+    out: flag.Out = None,
+    store: flag.Store = None,
+    as_json: flag.Json = False,
+) -> None:
+    """Rank the finished sweeps."""
+    from masklab.cli import listings
+
+    listings.leaderboard(datasets or [], out=out, store=store, as_json=as_json)
+
+
+def list_(
+    what: Annotated[Literal["methods", "datasets", "studies", "runs", "settings"], Argument()],
+    method: Annotated[
+        str | None, Argument(metavar="[METHOD]", help="Whose settings to list.")
+    ] = None,
+    store: flag.Store = None,
+    as_json: flag.Json = False,
+) -> None:
+    """List methods, datasets, runs or a method's settings."""
+    from masklab.cli import listings
+
+    listings.show_list(what, method, store=store, as_json=as_json)
+
+
+def head(
+    port: Annotated[
+        int, Option(metavar="N", min=1, max=65_535, help="Of the dashboard and job API.")
+    ] = 8265,
+    store: flag.Store = None,
+    as_json: flag.Json = False,
+) -> None:
+    """Run a Ray head on this machine, for `ray job submit`.
+
+    It listens on loopback only, and stops with Ctrl-C. Jobs run in this folder, on this store.
+    """
+    from masklab.cli import head
+
+    head.serve(port, store=store, as_json=as_json)
+
+
+COMMANDS: dict[str, Callable[..., None]] = {
+    command.__name__.rstrip("_"): command
+    for command in (compare, prepare, describe, train, sweep, leaderboard, list_, head)
+}

@@ -1,0 +1,105 @@
+"""The `prepare` and `describe` commands."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields
+from typing import Any
+
+from masklab.cli.console import bar, say, show, show_json, show_table
+from masklab.data import catalog, profile
+from masklab.data.prepared import OnRows, PreparedDataset
+from masklab.data.schema import TableOptions
+from masklab.storage import Location, open_store
+
+
+def table_options(flags: dict[str, Any]) -> TableOptions:
+    given = {field.name: flags[field.name] for field in fields(TableOptions) if flags[field.name]}
+    return TableOptions(**{k: tuple(v) if isinstance(v, list) else v for k, v in given.items()})
+
+
+@contextmanager
+def _preparing(name: str) -> Iterator[OnRows]:
+    with bar(f"Preparing {name}") as update:
+        yield lambda n_written, n_rows: update(n_written / n_rows, f"{n_written:,} rows")
+
+
+def open_dataset(store: Location, name: str) -> PreparedDataset:
+    with _preparing(name) as on_rows:
+        return catalog.open_dataset(store, name, on_rows)
+
+
+def prepare_dataset(
+    store: Location, name: str, source: str | None, options: TableOptions
+) -> PreparedDataset:
+    with _preparing(name) as on_rows:
+        return catalog.prepare(store, name, source, options, on_rows)
+
+
+def summary(dataset: PreparedDataset) -> str:
+    schema, rows = dataset.schema, dataset.rows
+    target = f"the log of {schema.target!r}" if schema.log_target else repr(schema.target)
+    return (
+        f"{dataset.label}: {schema.task} on {target}, from {len(schema.numeric)} numeric and "
+        f"{len(schema.categorical)} categorical columns. {rows['train']:,} rows train, "
+        f"{rows['val']:,} validate and {rows['test']:,} test "
+        f"(split: {dataset.info.splits[dataset.split].recipe})."
+    )
+
+
+def introduce(dataset: PreparedDataset) -> None:
+    say(summary(dataset))
+    for note in dataset.info.notes:
+        say(f"Note: {note}", "yellow")
+
+
+def prepare(
+    name: str, source: str | None, options: TableOptions, *, store: str | None, as_json: bool
+) -> None:
+    location = open_store(store)
+    say(f"Preparing {name}{f' from {source}' if source else ''} on this machine, into {location}.")
+    dataset = prepare_dataset(location, name, source, options)
+    description = profile.describe(dataset)
+    if as_json:
+        show_json(description)
+        return
+    show(summary(dataset))
+    _show_warnings(description)
+    say(
+        f"Next: masklab describe {dataset.info.name}, or masklab compare {dataset.info.name}", "dim"
+    )
+
+
+def describe(name: str, *, store: str | None, as_json: bool) -> None:
+    dataset = open_dataset(open_store(store), name)
+    description = profile.describe(dataset)
+    if as_json:
+        show_json(description)
+        return
+    show(summary(dataset))
+    show(
+        f"Ranked by {dataset.schema.metric}. {description['missing']:.1%} of the cells are missing."
+    )
+    if 0 < len(classes := description["classes"]) <= 20:
+        show("Classes: " + ", ".join(f"{label} {share:.1%}" for label, share in classes.items()))
+    show()
+    rows = [
+        [
+            column["name"],
+            column["kind"],
+            f"{column['missing']:.1%}",
+            "" if column.get("mean") is None else f"{column['mean']:,.6g}",
+            f"{column['distinct']:,}" if "distinct" in column else "",
+        ]
+        for column in description["columns"]
+    ]
+    show_table(
+        ["Column", "Kind", "Missing", "Mean", "Distinct"],
+        rows,
+        figures=["Missing", "Mean", "Distinct"],
+    )
+    _show_warnings(description)
+
+
+def _show_warnings(description: dict[str, Any]) -> None:
+    for warning in description["warnings"]:
+        show(f"Note: {warning}", "yellow")

@@ -1,0 +1,131 @@
+"""The `leaderboard` and `list` commands. They only read the store."""
+
+from dataclasses import asdict
+from typing import Any
+
+from masklab.cli.console import say, show, show_json, show_table
+from masklab.data.catalog import BUILT_IN
+from masklab.data.prepared import stored_datasets
+from masklab.data.schema import labelled
+from masklab.errors import ConfigError
+from masklab.experiments.leaderboard import build_leaderboard
+from masklab.methods import METHODS, find_method
+from masklab.report.files import write_report
+from masklab.report.tables import LEGEND, all_tables, duration_text, is_figure, scores_text
+from masklab.runs.spec import RunRecord
+from masklab.storage import Location, check_folder, open_store
+
+Listing = tuple[list[dict[str, Any]], list[str], list[list[str]]]  # as JSON; as a header and rows
+
+
+def leaderboard(names: list[str], *, out: str | None, store: str | None, as_json: bool) -> None:
+    location = open_store(store)
+    ranking = build_leaderboard(location, names)
+    if out:
+        check_folder(folder := Location.parse(out), flag="--out")
+        write_report(ranking, folder)
+    if as_json:
+        show_json(asdict(ranking))
+    elif not ranking.datasets:
+        show(
+            " ".join(
+                [*ranking.notes, f"{location} has no finished sweeps. Run: masklab compare adult"]
+            )
+        )
+    else:
+        for table in all_tables(ranking):
+            show(f"\n{table.title}: {table.subtitle}", "bold")
+            if table.rows:
+                show_table(table.header, table.rows, figures=filter(is_figure, table.header))
+            for note in table.notes:
+                show(note, "yellow")
+        show()
+        for note in ranking.notes:
+            show(note, "yellow")
+        show(LEGEND, "dim")
+    if out:
+        say(f"Report: {folder / 'index.html'}")
+
+
+def show_list(what: str, method: str | None, *, store: str | None, as_json: bool) -> None:
+    if (what == "settings") != (method is not None):
+        raise ConfigError("A method goes with settings alone, as in: masklab list settings masktab")
+    if method is not None:
+        entries, header, rows = _settings(method)
+    elif what in ("datasets", "runs"):
+        entries, header, rows = (_datasets if what == "datasets" else _runs)(open_store(store))
+    else:
+        entries, header, rows = _methods() if what == "methods" else ([], [], [])
+    if as_json:
+        show_json(entries)
+    elif rows:
+        show_table(header, rows, figures=["Rows", "Columns", "Seed", "Time"])
+    else:
+        show(f"There are no {what}.")
+
+
+def _methods() -> Listing:
+    entries = [{"name": name, "summary": entry.summary} for name, entry in METHODS.items()]
+    return entries, ["Method", "What it is"], [list(entry.values()) for entry in entries]
+
+
+def _settings(name: str) -> Listing:
+    method = find_method(name)
+    entries = [
+        {"name": key, "default": field.default, "meaning": field.description}
+        for key, field in method.Config.model_fields.items()
+    ]
+    if method.presets:
+        meaning = f"Replaces defaults; else the dataset's own. One of {', '.join(method.presets)}"
+        entries.append({"name": "preset", "default": None, "meaning": meaning})
+    rows = [
+        [e["name"], "null" if e["default"] is None else str(e["default"]), e["meaning"]]
+        for e in entries
+    ]
+    return entries, ["Setting", "Default", "Meaning"], rows
+
+
+def _datasets(store: Location) -> Listing:
+    entries: list[dict[str, Any]] = []
+    rows = []
+    stored = {dataset.info.name: dataset for dataset in stored_datasets(store)}
+    for name in dict.fromkeys([*stored, *BUILT_IN]):
+        about = BUILT_IN.get(name, "your table")
+        entries.append({"name": name, "prepared": name in stored, "about": about})
+        if dataset := stored.get(name):
+            info, n_columns = dataset.info, len(dataset.schema.features)
+            entries[-1] |= info.model_dump(include={"origin", "fingerprint"})
+            entries[-1] |= {"task": info.table.task, "rows": dataset.rows, "columns": n_columns}
+            size = [f"{sum(dataset.rows.values()):,}", str(n_columns)]
+            rows.append([labelled(name, info.origin), info.table.task, *size, about])
+        else:
+            rows.append([name, "not prepared", "", "", about])
+    return entries, ["Dataset", "Task", "Rows", "Columns", "What it is"], rows
+
+
+def _runs(store: Location) -> Listing:
+    records, faults = (store / "records").read_documents(RunRecord)
+    for fault in faults:
+        say(fault, "yellow")
+    records.sort(key=lambda record: record.attempt)
+    entries = [
+        {
+            "name": r.spec.run_id,
+            **r.spec.model_dump(exclude={"run_id"}),
+            **r.model_dump(exclude={"spec"}),
+        }
+        for r in records
+    ]
+    rows = [
+        [
+            record.spec.run_id,
+            record.spec.method,
+            record.dataset,
+            str(record.spec.seed),
+            record.status,
+            duration_text(record.seconds),
+            record.error or scores_text(record.validation),
+        ]
+        for record in records
+    ]
+    return entries, ["Run", "Method", "Dataset", "Seed", "Status", "Time", "Validation"], rows

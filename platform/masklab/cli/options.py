@@ -1,0 +1,103 @@
+"""The flags that commands share."""
+
+import math
+from typing import Annotated, Literal
+
+from typer import Argument, BadParameter, Option
+
+
+def _above_zero(value: float | None) -> float | None:
+    if value is not None and not 0 < value < math.inf:
+        raise BadParameter("give a number above 0.")
+    return value
+
+
+MethodName = Annotated[str, Argument(metavar="METHOD", help="See: masklab list methods")]
+DatasetName = Annotated[str, Argument(metavar="DATASET", help="See: masklab list datasets")]
+
+Store = Annotated[
+    str | None,
+    Option(
+        "--store", metavar="URI", help="A folder or s3://. Else $MASKLAB_STORE, else ~/masklab."
+    ),
+]
+Json = Annotated[bool, Option("--json", help="Print the result as one JSON document.")]
+Out = Annotated[
+    str | None,
+    Option(
+        "--out", metavar="DIR", help="Write index.html, leaderboard.csv and leaderboard.md here."
+    ),
+]
+Set = Annotated[
+    list[str] | None,
+    Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Fix a setting; repeatable. KEY may be METHOD.KEY. See: masklab list settings METHOD",
+    ),
+]
+Workers = Annotated[
+    int | None,
+    Option("--workers", metavar="N", min=1, help="Train each net on N Ray Train workers."),
+]
+Gpus = Annotated[
+    float | None,
+    Option(
+        "--gpus",
+        metavar="G",
+        help="GPUs per worker, up to 1. Else $MASKLAB_GPUS, else 1 if Ray sees a GPU.",
+    ),
+]
+Trials = Annotated[
+    int | None,
+    Option("--trials", metavar="N", min=1, help="At most N trials. Else the space's count."),
+]
+Seeds = Annotated[
+    int, Option("--seeds", metavar="N", min=1, max=1000, help="Seeds for the best settings.")
+]
+Minutes = Annotated[
+    float | None,
+    Option(
+        "--minutes",
+        metavar="M",
+        callback=_above_zero,
+        help="Bound on everything after Ray is up. If tight: fewer trials, then fewer seeds.",
+    ),
+]
+
+Target = Annotated[str | None, Option("--target", metavar="COL", help="The column to predict.")]
+Task = Annotated[
+    Literal["binary", "multiclass", "regression"] | None,
+    Option("--task", help="Else judged from the target's values."),
+]
+Time = Annotated[
+    str | None,
+    Option("--time", metavar="COL", help="Train on the earliest rows, test on the latest."),
+]
+Group = Annotated[
+    str | None, Option("--group", metavar="COL", help="Keep each entity on one side of the split.")
+]
+Weight = Annotated[
+    str | None, Option("--weight", metavar="COL", help="Row weights, for losses and metrics.")
+]
+Id = Annotated[str | None, Option("--id", metavar="COL", help="Identifies a row; not a feature.")]
+LogTarget = Annotated[bool, Option("--log-target", help="Fit and score the target's logarithm.")]
+Member = Annotated[
+    str | None, Option("--member", metavar="FILE", help="The file to read in a zip.")
+]
+Decimal = Annotated[
+    Literal[".", ","] | None, Option("--decimal", help="The decimal mark, where it is ambiguous.")
+]
+Drop = Annotated[
+    list[str] | None, Option("--drop", metavar="COL", help="Leave a column out; repeatable.")
+]
+Categorical = Annotated[
+    list[str] | None,
+    Option("--categorical", metavar="COL", help="Read a column as categories; repeatable."),
+]
+Missing = Annotated[
+    list[str] | None,
+    Option(
+        "--missing", metavar="TOKEN", help="Another spelling of a gap, such as -999; repeatable."
+    ),
+]

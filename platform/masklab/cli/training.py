@@ -1,0 +1,84 @@
+"""The `train` command."""
+
+from masklab.cli.console import bar, say, show, show_json, working
+from masklab.cli.datasets import introduce, open_dataset
+from masklab.cluster.placement import Placement, choose_gpus, place
+from masklab.cluster.site import Site, open_site
+from masklab.config import parse_assignments
+from masklab.data.catalog import check_available, short_name
+from masklab.data.text import load_text_model
+from masklab.errors import RunError
+from masklab.methods import find_method
+from masklab.report.tables import duration_text, score_text, scores_text
+from masklab.runs.fit import Job, fit_here, make_job
+from masklab.runs.spec import RunRecord, model_folder
+from masklab.storage import open_store
+from masklab.training.context import Progress
+
+
+def train(
+    method_name: str,
+    dataset_name: str,
+    settings: list[str],
+    *,
+    seed: int,
+    workers: int | None,
+    gpus: float | None,
+    store: str | None,
+    as_json: bool,
+) -> None:
+    location, name = open_store(store), short_name(dataset_name)
+    method = find_method(method_name).configure(parse_assignments(settings), dataset=name)
+    check_available(location, name)
+    with working(), open_site() as site:
+        gpus = choose_gpus(site.capacity, workers=workers, gpus=gpus)
+        say(f"Training {method.name} on {name}, on {site}, with the store {location}.")
+        if text_model := method.encoding().text_model:
+            load_text_model(text_model)
+        dataset = open_dataset(location, name)
+        introduce(dataset)
+        placement = place(
+            site.capacity,
+            distributed=method.distributed,
+            n_cells=dataset.n_cells,
+            n_runs=1,
+            workers=workers,
+            gpus=gpus,
+        )
+        record = _run(
+            make_job(dataset, method, seed=seed, threads=placement.threads), site, placement
+        )
+    if record.status != "done":
+        raise RunError(f"Run {record.spec.run_id} failed: {record.error}")
+
+    model = model_folder(location, record).uri
+    if as_json:
+        kept = {"validation", "seconds", "steps", "stopped_by", "diagnostics"}
+        identity = {"run": record.spec.run_id, "dataset": name, "origin": dataset.info.origin}
+        show_json(
+            identity
+            | record.model_dump(include=kept)
+            | {"model": model, "config": record.spec.config}
+        )
+        return
+    show(f"{method.name} on {dataset.label}: validation {scores_text(record.validation)}", "bold")
+    show(
+        f"{record.steps:,} steps in {duration_text(record.seconds)}, ended by {record.stopped_by}."
+    )
+    show(f"Model: {model}")
+
+
+def _run(job: Job, site: Site, placement: Placement) -> RunRecord:
+    with bar(job.spec.method) as update:
+
+        def report(progress: Progress) -> None:
+            best = "" if progress.best is None else f", best {score_text(progress.best)}"
+            update(progress.share_done, progress.stage + best)
+
+        if not (placement.workers or site.address):
+            return fit_here(job, report)
+        say(f"It runs {placement}.")
+        with site.ray(job.dataset.store, [placement]) as (scratch, _):
+            from masklab.cluster.runner import RayRunner
+
+            return RayRunner(placement, scratch).fit([job], report=report)[0]

@@ -1,0 +1,177 @@
+"""Joining a Ray cluster, or starting a private one that stays on loopback and leaves nothing."""
+
+import json
+import logging
+import os
+import site
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import psutil
+
+import masklab
+from masklab.cluster.placement import Capacity
+from masklab.errors import ConfigError, first_line
+
+_PACKAGE = Path(masklab.__file__).parent
+
+# For the driver and its workers, on any cluster.
+TUNING = {
+    "RAY_AIR_NEW_OUTPUT": "0",  # its banner ignores verbose=0
+    "RAY_DATA_USE_DATASOURCE_V2": "0",  # V2 starts eight processes on every pass over the data
+    "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # each report waits for the next check
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # it would turn Ctrl-C into a normal end of the search
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # a failed trial has no score
+}
+# For a local Ray only. The first would keep other nodes from ever joining a real cluster.
+LOOPBACK_ONLY = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    "RAY_GRAFANA_HOST": "DISABLED",
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "RAY_worker_niceness": "0",  # trials run against a clock
+}
+
+
+def cluster_address() -> str | None:
+    """Ray sets it inside a job."""
+    address = os.environ.get("RAY_ADDRESS")
+    return None if address in ("", "local") else address
+
+
+def local_capacity() -> Capacity:
+    import torch
+
+    os.environ.update(LOOPBACK_ONLY | TUNING)  # Ray reads some of these as it is imported
+    from ray._private.utils import get_num_cpus  # respects a container's limit
+
+    cpus, gpus = max(1, get_num_cpus(override_docker_cpu_warning=True)), torch.cuda.device_count()
+    if hasattr(os, "sched_getaffinity"):
+        cpus = min(cpus, len(os.sched_getaffinity(0)))
+    return Capacity(cpus=cpus, gpus=gpus, node_cpus=cpus, node_gpus=gpus)
+
+
+@contextmanager
+def local_ray(
+    capacity: Capacity, *, dashboard: bool, port: int | None = None
+) -> Iterator[str | None]:
+    """Start Ray on this machine, and yield its dashboard's address. Call local_capacity first."""
+    import ray
+
+    if str(_PACKAGE.parent) != sysconfig.get_path("purelib"):  # workers do not get sys.path
+        paths = [str(_PACKAGE.parent), os.environ.get("PYTHONPATH")]
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    earlier = set(psutil.Process().children(recursive=True))
+    with tempfile.TemporaryDirectory(prefix="masklab-") as home:
+        try:
+            with _dashboard_without_cloud_probes(Path(home)):
+                context = ray.init(
+                    address="local",
+                    num_cpus=capacity.cpus,
+                    num_gpus=capacity.gpus,
+                    include_dashboard=dashboard,
+                    dashboard_port=port,
+                    log_to_driver=False,
+                    logging_level=logging.ERROR,
+                )
+            yield f"http://{context.dashboard_url}" if dashboard else None
+        finally:
+            started = set(psutil.Process().children(recursive=True)) - earlier
+            try:
+                ray.shutdown()
+            finally:
+                _kill(started)
+
+
+@contextmanager
+def _dashboard_without_cloud_probes(home: Path) -> Iterator[None]:
+    """Ray's dashboard process asks three clouds' metadata servers where it is, even when hidden.
+
+    Only a cluster file in its home folder stops it. So that process alone gets a home of its own,
+    and workers keep the user's, with its credentials and caches.
+    """
+    from ray._private import ray_constants, services
+
+    ray_constants.ENABLE_RAY_CLUSTER = (
+        False  # in case Ray was imported before LOOPBACK_ONLY was set
+    )
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    (home / ".ray").symlink_to(Path.home() / ".ray")  # the authentication token
+    environment = {"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}
+    start = services.start_api_server
+
+    def start_elsewhere(*arguments: Any, **options: Any) -> Any:
+        with mock.patch.dict(os.environ, environment):
+            return start(*arguments, **options)
+
+    with mock.patch.object(services, "start_api_server", start_elsewhere):
+        yield
+
+
+def _kill(processes: set[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
+    psutil.wait_procs(list(processes), timeout=1)
+
+
+@contextmanager
+def joined_cluster(address: str) -> Iterator[Capacity]:
+    os.environ.update({key: os.environ.get(key, value) for key, value in TUNING.items()})
+    import ray
+
+    # Ray refuses a key that the job's submitter has set as well.
+    submitted = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get(
+        "runtime_env", {}
+    )
+    variables = {key: os.environ[key] for key in TUNING if key not in submitted.get("env_vars", {})}
+    code = {} if "py_modules" in submitted else {"py_modules": [str(_PACKAGE)]}
+    try:
+        ray.init(
+            runtime_env={"env_vars": variables, **code},
+            log_to_driver=False,
+            logging_level=logging.ERROR,
+        )
+    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise ConfigError(
+            f"Cannot join the Ray cluster at {address}: {first_line(error)} "
+            "Correct RAY_ADDRESS, or unset it to run on this machine."
+        ) from error
+    try:
+        yield _cluster_capacity()
+    finally:
+        ray.shutdown()
+
+
+def _cluster_capacity() -> Capacity:
+    import ray
+
+    kinds = [(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
+    autoscaler = ray._private.state.state.get_cluster_config()
+    if autoscaler and autoscaler.node_group_configs:
+        unlimited = 10_000
+        kinds = [
+            (dict(group.resources), group.max_count if group.max_count >= 0 else unlimited)
+            for group in autoscaler.node_group_configs
+            if group.max_count
+        ] or kinds
+    cpus, gpus = ([(int(node.get(key, 0)), n) for node, n in kinds] for key in ("CPU", "GPU"))
+    if not any(each for each, _ in cpus):
+        raise ConfigError("The Ray cluster has no CPUs and cannot add any. Start a worker node.")
+    return Capacity(
+        cpus=sum(each * n for each, n in cpus),
+        gpus=sum(each * n for each, n in gpus),
+        node_cpus=max(each for each, _ in cpus),
+        node_gpus=max(each for each, _ in gpus),
+        n_nodes=sum(n for _, n in kinds),
+    )

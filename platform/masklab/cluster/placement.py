@@ -1,0 +1,114 @@
+"""Which runner a method gets, and with what share of the machines. Pure arithmetic."""
+
+import math
+import os
+from dataclasses import dataclass
+
+from masklab.errors import ConfigError
+
+LARGE_TABLE_CELLS = 50_000_000  # above this, no copy of the table in every trial's memory
+MAX_SLOTS = 8  # with more trials at once, Optuna has too few results to learn from
+MAX_THREADS = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capacity:
+    """The most that the cluster can have, with every node that it may scale to."""
+
+    cpus: int
+    gpus: int
+    node_cpus: int  # of its largest node
+    node_gpus: int
+    n_nodes: int = 1
+
+    def __str__(self) -> str:
+        nodes = f"up to {self.n_nodes} nodes, " if self.n_nodes > 1 else ""
+        return f"{nodes}{_count(self.cpus, 'CPU')}, {_count(self.gpus, 'GPU')}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Placement:
+    workers: int  # Ray Train workers for each run; with 0, a run stays inside its trial's actor
+    cpus: float  # for each worker or actor
+    gpus: float
+    slots: int  # runs at a time
+
+    @property
+    def threads(self) -> int:
+        return max(1, int(self.cpus))
+
+    def __str__(self) -> str:
+        if not self.workers:
+            return f"in a worker process with {_count(self.cpus, 'CPU')}"
+        resource = _count(self.gpus, "GPU") if self.gpus else _count(self.cpus, "CPU")
+        return (
+            f"on {_count(self.workers, 'Ray Train worker')} with {resource} each, fed by Ray Data"
+        )
+
+
+def _count(number: float, noun: str) -> str:
+    return f"{number:.3g} {noun}{'s' * (number != 1)}" if number else f"no {noun}"
+
+
+def choose_gpus(capacity: Capacity, *, workers: int | None, gpus: float | None) -> float:
+    """GPUs per worker. Refuses a request that the cluster could never meet."""
+    flag = "--gpus"
+    if gpus is None and (text := os.environ.get("MASKLAB_GPUS")):
+        flag = "MASKLAB_GPUS"
+        try:
+            gpus = float(text)
+        except ValueError:
+            raise ConfigError(f"MASKLAB_GPUS is {text!r}. Set it to a number, such as 1.") from None
+    if gpus is None:
+        gpus = min(1, capacity.gpus)
+    if not (gpus == 0 or 0.01 <= gpus <= 1):
+        raise ConfigError(
+            f"{flag} is {gpus:g}, and a worker uses one GPU or a share of one. "
+            "Give 0, or 0.01 to 1; for several GPUs, raise --workers."
+        )
+    workers = workers or 1
+    if gpus and not capacity.gpus:
+        raise ConfigError(f"{flag} is {gpus:g}, and Ray has no GPU ({capacity}). Pass --gpus 0.")
+    if gpus and workers > 1 and gpus < 1:
+        raise ConfigError("Workers of one run cannot share a GPU. Pass --gpus 1, or --workers 1.")
+    if workers > (most := capacity.gpus if gpus else capacity.cpus):
+        raise ConfigError(
+            f"--workers {workers} needs a {'GPU' if gpus else 'CPU'} for each, and Ray can have at "
+            f"most {capacity}. Lower it to {most}, or use a larger cluster."
+        )
+    return gpus
+
+
+def place(
+    capacity: Capacity,
+    *,
+    distributed: bool,
+    n_cells: int,
+    n_runs: int,
+    workers: int | None,
+    gpus: float,
+) -> Placement:
+    """`n_runs` is how many runs could go at once. `gpus` comes from choose_gpus."""
+    is_large = n_cells > LARGE_TABLE_CELLS
+    most_slots = min(n_runs, MAX_SLOTS)
+    if not distributed or not (workers or gpus or is_large or capacity.n_nodes > 1):
+        most_threads = min(capacity.node_cpus, MAX_THREADS)
+        threads = (
+            most_threads if is_large else min(most_threads, max(1, capacity.cpus // most_slots))
+        )
+        return Placement(
+            workers=0, cpus=threads, gpus=0, slots=min(most_slots, capacity.cpus // threads)
+        )
+
+    workers = workers or 1
+    # Ray Data waits for ever, without an error, if the workers hold every CPU.
+    usable = capacity.cpus - max(1, capacity.cpus // 8)
+    slots = min(most_slots, max(1, usable // workers))
+    if gpus:
+        slots = min(slots, capacity.gpus * int(1 / gpus) // workers)
+    share = usable / (slots * workers)
+    # A worker's CPUs must lie on one node, beside those of the node's other GPUs.
+    on_node = capacity.node_cpus * gpus / capacity.node_gpus if gpus else capacity.node_cpus
+    cpus = min(share, max(1, on_node - 1), MAX_THREADS)
+    cpus = math.floor(cpus) if cpus >= 1 else math.floor(cpus * 100) / 100
+    return Placement(workers=workers, cpus=cpus, gpus=gpus, slots=slots)

@@ -1,0 +1,152 @@
+"""The search: Ray Tune runs the trials that Optuna proposes, and stops the poor ones."""
+
+import logging
+import warnings
+from functools import partial
+from typing import Any
+
+import optuna
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+from ray import tune
+from ray.tune.experiment import Trial
+from ray.tune.schedulers import ASHAScheduler
+from ray.tune.search.optuna import OptunaSearch
+
+from masklab.cluster.placement import Placement
+from masklab.cluster.trial import run_trial
+from masklab.experiments.spaces import Dimension, Point
+from masklab.experiments.sweep import OUT_OF_TIME, Sweep
+from masklab.runs.fit import Job
+from masklab.storage import Location
+
+GRACE_CHECKS = 4  # validations before a net can be stopped; the worse half goes at 4, 8, 16...
+RANDOM_TRIALS = 8  # before Optuna's model takes over
+
+
+def search(sweep: Sweep, placement: Placement, scratch: Location) -> None:
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # a failure is told by its record
+    request = sweep.request
+    searcher = _Searcher(sweep)
+    # A trial that drives Ray Train holds no CPU: its workers and Ray Data need them all.
+    resources = {"cpu": 0, "memory": 10**8} if placement.workers else {"cpu": placement.cpus}
+    label = f"{request.method.name}-{request.dataset.info.name}"
+    trainable = partial(run_trial, placement=placement, scratch=scratch)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        tune.Tuner(
+            tune.with_resources(trainable, resources),
+            tune_config=tune.TuneConfig(
+                search_alg=searcher,
+                scheduler=ASHAScheduler(
+                    time_attr="checks",
+                    metric="merit",
+                    mode="max",
+                    grace_period=GRACE_CHECKS,
+                    reduction_factor=2,
+                    max_t=2**20,
+                ),
+                num_samples=-1,
+                max_concurrent_trials=placement.slots,
+                reuse_actors=not placement.workers,
+                trial_name_creator=partial(_trial_name, label),
+                trial_dirname_creator=partial(_trial_name, label),
+            ),
+            run_config=tune.RunConfig(
+                name=f"{label}-{request.sweep_id}",
+                storage_path=scratch.path,
+                storage_filesystem=scratch.filesystem,
+                stop=_Clock(sweep),
+                verbose=0,
+            ),
+        ).fit()
+    for trial_id in list(searcher.running):
+        searcher.on_trial_complete(trial_id)
+
+
+def _trial_name(label: str, trial: Trial) -> str:
+    return f"{label}-{trial.trial_id}"
+
+
+def _distribution(dimension: Dimension) -> BaseDistribution:
+    if isinstance(dimension, list):
+        return CategoricalDistribution(dimension)
+    if dimension.integer:
+        return IntDistribution(int(dimension.low), int(dimension.high), log=dimension.log)
+    return FloatDistribution(dimension.low, dimension.high, log=dimension.log)
+
+
+class _Searcher(OptunaSearch):
+    """Optuna picks the settings; the sweep decides whether there is time for another trial."""
+
+    def __init__(self, sweep: Sweep) -> None:
+        space = sweep.request.space
+        # OptunaSearch refuses a space in which everything is fixed.
+        dimensions: dict[str, Dimension] = space.dimensions or {"": [None]}
+        super().__init__(
+            {key: _distribution(dimension) for key, dimension in dimensions.items()},
+            metric="merit",
+            mode="max",
+            points_to_evaluate=space.first_points(sweep.n_trials) if space.dimensions else None,
+            sampler=optuna.samplers.TPESampler(seed=0, n_startup_trials=RANDOM_TRIALS),
+        )
+        self.sweep = sweep
+        self.running: dict[str, tuple[str, Job]] = {}  # by Tune's id: Optuna's, and the job
+
+    def suggest(self, trial_id: str) -> Any:
+        asked: list[str] = []
+
+        def sample() -> Point:
+            if asked:  # the last point's settings clashed
+                OptunaSearch.on_trial_complete(self, asked[-1], error=True)
+            asked.append(f"{trial_id}-{len(asked)}")
+            point = OptunaSearch.suggest(self, asked[-1]) or {}
+            return point if self.sweep.request.space.dimensions else {}
+
+        job = self.sweep.next_job(sample)
+        if job is None:
+            return self.FINISHED
+        self.running[trial_id] = (asked[-1], job)
+        return {"job": job}
+
+    def on_trial_result(self, trial_id: str, result: dict) -> None:
+        """Only the scheduler uses scores along the way."""
+
+    def on_trial_complete(
+        self, trial_id: str, result: dict | None = None, error: bool = False
+    ) -> None:
+        if trial_id not in self.running:
+            return
+        optuna_id, job = self.running.pop(trial_id)
+        if error:
+            record = job.settle("failed", error="its process died, perhaps for lack of memory")
+        elif result and "best" in result and not self.sweep.must_stop:
+            record = job.settle(
+                "pruned",
+                validation={job.dataset.schema.metric: result["best"]},
+                seconds=result["time_total_s"],
+            )
+        else:
+            record = job.settle("failed", error=OUT_OF_TIME)
+        self.sweep.hand_in(record)
+        told = {"merit": self.sweep.merit(record.validation)} if record.validation else None
+        super().on_trial_complete(optuna_id, told, error=told is None)
+
+
+class _Clock(tune.Stopper):
+    """Kills what has overrun its deadline. Tune asks often, which also keeps the bar moving."""
+
+    def __init__(self, sweep: Sweep) -> None:
+        self.sweep = sweep
+
+    def __call__(self, trial_id: str, result: dict) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        self.sweep.watch(self.sweep)
+        return self.sweep.must_stop

@@ -1,0 +1,1 @@
+"""From a file to batches: reading, splitting, sharding and preprocessing."""

@@ -1,0 +1,199 @@
+"""Scales and vocabularies, fitted on training rows alone. A gap stays a gap."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import NormalDist
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import safetensors.numpy
+
+from masklab.config import Document
+from masklab.data.schema import ROW_ID, Schema
+from masklab.storage import Location
+
+Scaling = Literal["quantile", "standard", "none"]
+
+RARE = 0  # the code of a category that training saw seldom or never
+GAP = -1  # the code of a missing category
+SAMPLE_ROWS = 200_000  # numeric scales are fitted on at most this many training rows
+MAX_KNOTS = 1000
+MAX_DEVIATIONS = 20.0
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+class Encoding(Document):
+    """What a method asks of preprocessing."""
+
+    scaling: Scaling
+    min_count: int
+    max_categories: int
+    text_model: str | None = None
+
+
+class Fitted(Document):
+    table: Schema
+    encoding: Encoding
+    vocabularies: tuple[tuple[str, ...], ...]  # commonest first; the code of entry i is i + 1
+    target_mean: float = 0.0
+    target_scale: float = 1.0
+    mean_weight: float = 1.0
+    text_revision: str | None = None
+
+
+@dataclass(frozen=True)
+class Preprocessor:
+    """Raw rows to arrays. Each numeric scale is a piecewise-linear map, flat past its ends."""
+
+    fitted: Fitted
+    # "knots/i" (2, K) per numeric column, "code_moments" (2, categorical columns), and with
+    # a text model "names" (C, E) and "categories" (all vocabularies in order, E).
+    arrays: dict[str, np.ndarray]
+
+    @property
+    def schema(self) -> Schema:
+        return self.fitted.table
+
+    @property
+    def n_codes(self) -> list[int]:
+        """How many codes each categorical column has, RARE included."""
+        return [len(vocabulary) + 1 for vocabulary in self.fitted.vocabularies]
+
+    @classmethod
+    def fit(
+        cls, schema: Schema, train: Callable[[], Iterable[pa.Table]], encoding: Encoding
+    ) -> "Preprocessor":
+        """`train` gives the shuffled training shards, anew on each call."""
+        levels = count_levels(train(), schema.categorical)
+        vocabularies = tuple(_vocabulary(levels[name], encoding) for name in schema.categorical)
+        moments = map(_code_moments, levels.values(), vocabularies)
+        arrays = {"code_moments": np.array(list(moments)).reshape(-1, 2).T.copy()}
+        sample = _first_rows(train(), SAMPLE_ROWS)
+        if encoding.scaling != "none":
+            fit_knots = _quantile_knots if encoding.scaling == "quantile" else _standard_knots
+            for index, name in enumerate(schema.numeric):
+                values = sample[name].drop_null().to_numpy().astype(np.float64)
+                constant = not len(values) or values.min() == values.max()
+                arrays[f"knots/{index}"] = np.zeros((2, 1)) if constant else fit_knots(values)
+        scales = {}
+        if schema.task == "regression":
+            y = target_values(schema, sample)
+            scales = {"target_mean": y.mean(), "target_scale": y.std() or 1.0}
+        if schema.roles.weight:
+            scales["mean_weight"] = pc.mean(sample[schema.roles.weight]).as_py() or 1.0
+        fitted = Fitted(table=schema, encoding=encoding, vocabularies=vocabularies, **scales)
+        return cls(fitted, arrays)
+
+    def transform(self, rows: pa.Table) -> dict[str, np.ndarray]:
+        """Arrays num (NaN for a gap), cat (GAP), row_id, and y and weight if `rows` has them."""
+        schema, fitted = self.schema, self.fitted
+        num = np.empty((len(schema.numeric), len(rows)), dtype=np.float32)
+        for index, name in enumerate(schema.numeric):
+            values = rows[name].to_numpy().astype(np.float64)
+            knots = self.arrays.get(f"knots/{index}")
+            scaled = values if knots is None else np.interp(values, knots[0], knots[1])
+            num[index] = np.where(
+                np.isfinite(values), scaled.clip(-_FLOAT32_MAX, _FLOAT32_MAX), np.nan
+            )
+        cat = np.empty((len(schema.categorical), len(rows)), dtype=np.int32)
+        for index, name in enumerate(schema.categorical):
+            found = _positions(rows[name], self._vocabularies[index]) + 1
+            cat[index] = np.where(rows[name].is_valid().to_numpy(), found, GAP)
+        arrays = {"num": num.T.copy(), "cat": cat.T.copy(), "row_id": rows[ROW_ID].to_numpy()}
+        if schema.target in rows.column_names:
+            y = target_values(schema, rows)
+            if schema.task == "regression":
+                y = ((y - fitted.target_mean) / fitted.target_scale).astype(np.float32)
+            arrays["y"] = y
+        if schema.roles.weight in rows.column_names:
+            weight = rows[schema.roles.weight].to_numpy() / fitted.mean_weight
+            arrays["weight"] = weight.astype(np.float32)
+        return arrays
+
+    def unscale(self, y: np.ndarray) -> np.ndarray:
+        """Undo a regression target's standardisation. Classes and probabilities pass through."""
+        if self.schema.task != "regression":
+            return y
+        return y.astype(np.float64) * self.fitted.target_scale + self.fitted.target_mean
+
+    @cached_property
+    def _vocabularies(self) -> list[pa.Array]:
+        return [pa.array(words, pa.large_string()) for words in self.fitted.vocabularies]
+
+    def save(self, folder: Location) -> None:
+        (folder / "preprocessing.safetensors").write_bytes(safetensors.numpy.save(self.arrays))
+        (folder / "preprocessing.json").write_document(self.fitted)
+
+    @classmethod
+    def load(cls, folder: Location) -> "Preprocessor":
+        fitted = (folder / "preprocessing.json").read_document(Fitted)
+        arrays = safetensors.numpy.load((folder / "preprocessing.safetensors").read_bytes())
+        return cls(fitted, arrays)
+
+
+def target_values(schema: Schema, rows: pa.Table) -> np.ndarray:
+    """The target as it is scored: class numbers (-1 if never trained on), values, or their logs."""
+    column = rows[schema.target]
+    if schema.task != "regression":
+        return _positions(column, pa.array(schema.classes, pa.large_string()))
+    return np.log(column.to_numpy()) if schema.log_target else column.to_numpy()
+
+
+def count_levels(shards: Iterable[pa.Table], names: Iterable[str]) -> dict[str, Counter[str]]:
+    levels: dict[str, Counter[str]] = {name: Counter() for name in names}
+    for shard in shards:
+        for name, counts in levels.items():
+            words, numbers = pc.value_counts(shard[name].drop_null()).flatten()
+            counts.update(dict(zip(words.to_pylist(), numbers.to_pylist(), strict=True)))
+    return levels
+
+
+def _positions(column: pa.ChunkedArray, words: pa.Array) -> np.ndarray:
+    found = pc.index_in(column.cast(pa.large_string()), value_set=words)
+    return np.asarray(found.fill_null(-1).to_numpy(), dtype=np.int64)
+
+
+def _first_rows(shards: Iterable[pa.Table], n_rows: int) -> pa.Table:
+    taken: list[pa.Table] = []
+    for shard in shards:
+        taken.append(shard)
+        if sum(map(len, taken)) >= n_rows:
+            break
+    return pa.concat_tables(taken)[:n_rows]
+
+
+def _vocabulary(counts: Counter[str], encoding: Encoding) -> tuple[str, ...]:
+    common = [word for word, count in counts.items() if count >= encoding.min_count]
+    return tuple(sorted(common, key=lambda word: (-counts[word], word))[: encoding.max_categories])
+
+
+def _code_moments(counts: Counter[str], vocabulary: tuple[str, ...]) -> tuple[float, float]:
+    """Mean and deviation of a column's codes, for models that read them as numbers."""
+    if not vocabulary:
+        return 0.0, 1.0
+    kept = [counts[word] for word in vocabulary]
+    shares = np.array([counts.total() - sum(kept), *kept]) / counts.total()
+    codes = np.arange(len(shares))
+    mean = float(shares @ codes)
+    return mean, float(np.sqrt(shares @ (codes - mean) ** 2)) or 1.0
+
+
+def _quantile_knots(values: np.ndarray) -> np.ndarray:
+    """Map quantiles to those of a standard normal."""
+    n_knots = int(np.clip(len(values) // 30, 10, MAX_KNOTS))
+    quantiles = np.quantile(values, np.linspace(0, 1, n_knots), method="nearest")
+    # Differs from paper: tied values go to the middle of their ranks. scikit-learn sends a tie
+    # at either end to 5.2 deviations, so a mostly-zero column would be mostly outliers.
+    knots, tie = np.unique(quantiles, return_inverse=True)
+    levels = np.bincount(tie, weights=(np.arange(n_knots) + 0.5) / n_knots) / np.bincount(tie)
+    return np.stack([knots, [NormalDist().inv_cdf(level) for level in levels]])
+
+
+def _standard_knots(values: np.ndarray) -> np.ndarray:
+    values = values.clip(-_FLOAT32_MAX, _FLOAT32_MAX)
+    ends = np.array([-MAX_DEVIATIONS, MAX_DEVIATIONS])
+    return np.stack([values.mean() + values.std() * ends, ends])

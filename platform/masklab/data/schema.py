@@ -1,0 +1,89 @@
+"""What the columns of a table mean, and what the user may say about them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import pyarrow as pa
+
+from masklab.config import Document
+from masklab.metrics import RANKING_METRIC, Task
+
+ROW_ID = "masklab_row"  # a row's position in its source; the one column that shards add
+
+Origin = Literal["whole", "partial", "synthetic"]
+DecimalMark = Literal[".", ","]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableOptions:
+    """The command line's table options."""
+
+    target: str | None = None
+    task: Task | None = None
+    time: str | None = None
+    group: str | None = None
+    weight: str | None = None
+    id: str | None = None
+    log_target: bool = False
+    member: str | None = None
+    decimal: DecimalMark | None = None
+    drop: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
+
+    def flags(self) -> list[str]:
+        """The flags that were given."""
+        return [f"--{name.replace('_', '-')}" for name, value in vars(self).items() if value]
+
+
+class Roles(Document):
+    """Columns that are kept beside the features but never shown to a model."""
+
+    id: str | None = None
+    time: str | None = None
+    group: str | None = None
+    weight: str | None = None
+
+
+class ParseRecipe(Document):
+    """How text became values, so that later rows can be read the same way."""
+
+    missing: tuple[str, ...] = ()  # beyond the usual spellings of a gap
+    decimal: DecimalMark = "."
+    dates: tuple[str, ...] = ()  # numeric columns that hold days since 1970
+
+
+class Schema(Document):
+    """Numeric columns are floats and categorical ones text. A gap is a null."""
+
+    numeric: tuple[str, ...]
+    categorical: tuple[str, ...]
+    target: str
+    task: Task
+    classes: tuple[str, ...] = ()
+    log_target: bool = False
+    roles: Roles = Roles()
+    parsing: ParseRecipe = ParseRecipe()
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return self.numeric + self.categorical
+
+    @property
+    def metric(self) -> str:
+        return RANKING_METRIC[self.task]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TypedTable:
+    """A table in memory whose columns have the types that its schema says."""
+
+    rows: pa.Table
+    schema: Schema
+    origin: Origin = "whole"
+    notes: tuple[str, ...] = ()  # what was decided on the user's behalf
+
+
+def labelled(name: str, origin: Origin) -> str:
+    """A dataset's name as it is shown anywhere."""
+    return name if origin == "whole" else f"{name} ({origin})"

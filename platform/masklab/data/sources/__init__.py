@@ -1,0 +1,1 @@
+"""One module per source. Each yields a typed table."""

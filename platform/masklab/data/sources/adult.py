@@ -1,0 +1,24 @@
+"""The built-in example: UCI Adult, all 48,842 rows. Its credit is in adult.md."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from masklab.data.inference import infer
+from masklab.data.schema import TableOptions, TypedTable
+from masklab.data.splits import TRAIN, VAL, Split, codes, stratified
+
+N_TRAINING_FILE_ROWS = 32_561  # adult.data; the rows after them are adult.test
+
+
+def read_adult() -> tuple[TypedTable, Split]:
+    raw = pq.ParquetFile(Path(__file__).with_name("adult.parquet")).read()
+    table = infer(raw, TableOptions(target="income"))
+    side = stratified(codes(table.rows["income"][:N_TRAINING_FILE_ROWS]), cuts=(0.8,))
+    parts = {
+        "train": np.flatnonzero(side == TRAIN),
+        "val": np.flatnonzero(side == VAL),
+        "test": np.arange(N_TRAINING_FILE_ROWS, len(raw)),
+    }
+    return table, Split(parts=parts, recipe="UCI's test file, stratified validation")

@@ -1,0 +1,47 @@
+"""Errors that are shown to the user as one message, without a traceback."""
+
+import difflib
+from collections.abc import Collection
+
+
+class MaskLabError(Exception):
+    """The user's input is wrong. The message names the cause and the fix."""
+
+    exit_status = 2
+
+
+class ConfigError(MaskLabError):
+    """A method, setting, search space or resource request is wrong."""
+
+
+class SettingsClash(ConfigError):
+    """Each setting is valid, but not together with the others."""
+
+
+class DataError(MaskLabError):
+    """A table cannot be found, read or split."""
+
+
+class StoreError(MaskLabError):
+    """The store cannot be used, or holds a file that this version cannot read."""
+
+
+class RunError(MaskLabError):
+    """The input was sound, but training failed."""
+
+    exit_status = 1
+
+
+def suggest(name: str, known: Collection[str], *, limit: int = 30) -> str:
+    """Point from a wrong name to the nearest known one, or else list them."""
+    by_lower = {option.lower(): option for option in known}
+    for spelling in (name, name.rpartition(".")[2]):
+        if close := difflib.get_close_matches(spelling.lower(), by_lower, n=1):
+            return f"Did you mean {by_lower[close[0]]!r}?"
+    more = f" and {len(known) - limit} more" if len(known) > limit else ""
+    return f"Choose from: {', '.join(list(known)[:limit])}{more}."
+
+
+def first_line(error: BaseException) -> str:
+    """What a library's error says, short enough to quote."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[0][:300]

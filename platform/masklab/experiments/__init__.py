@@ -1,0 +1,1 @@
+"""Search spaces, sweeps, test scoring and ranking."""

@@ -1,0 +1,61 @@
+"""How a sweep spends `--minutes`. Short of time it gives up trials first, and then seeds."""
+
+import math
+import statistics
+from dataclasses import dataclass
+
+MARGIN = 1.0  # seconds kept back for writing results
+GRACE = 5.0  # past the end, for a first trial, rather than end with nothing
+SHORTEST_TRIAL = 1.0
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Of a finished run, in seconds."""
+
+    fit: float  # start-up included, where every run pays it
+    scoring: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    start: float  # as time.time()
+    end: float
+    seeds: int
+    slots: int  # runs at a time
+    cold_start: float  # seconds for a new worker process to import its libraries
+
+    def search_end(self, best: Cost | None) -> float:
+        """When the search must be over for its winner to be scored in time."""
+        return self._fits_end(best) - min(self.cold_start, (self.end - self.start) / 3)
+
+    def hard_stop(self, best: Cost | None) -> float:
+        """When a trial that has overrun its deadline is killed."""
+        return self.end + GRACE if best is None else self.search_end(best) + MARGIN
+
+    def trial_deadline(self, now: float, best: Cost | None, finished: list[float]) -> float | None:
+        """For a trial after the first, or None if it would take the time of the seeds.
+
+        There must be time to rerun the winner, be it this trial or the best so far.
+        """
+        left = self.search_end(best) - now
+        waves = math.ceil((self.seeds - 1) / self.slots)
+        allowed = min(left / (1 + waves), left - waves * 1.1 * (best.fit if best else 0))
+        needed = max(SHORTEST_TRIAL, 0.7 * statistics.median(finished or [0.0]))
+        return now + allowed if allowed >= needed else None
+
+    def rerun_deadlines(self, now: float, best: Cost) -> list[float]:
+        """One for each further seed that fits."""
+        waves = int((self.search_end(best) - now) / (0.8 * best.fit + 1e-3))
+        n_reruns = max(0, min(self.seeds - 1, waves * self.slots))
+        per_wave = (self._fits_end(best) - now) / max(1, math.ceil(n_reruns / self.slots))
+        return [now + per_wave * (index // self.slots + 1) for index in range(n_reruns)]
+
+    def _fits_end(self, best: Cost | None) -> float:
+        scoring = best.scoring * math.ceil(self.seeds / self.slots) if best else 0.0
+        return self.end - scoring - MARGIN
+
+
+def default_minutes(n_cells: int, n_methods: int) -> float:
+    """`compare`'s bound: 0.8 minutes a method per 400,000 training cells, up to two hours."""
+    return round(n_methods * min(120.0, 0.8 * math.ceil(n_cells / 400_000)), 1)

@@ -1,0 +1,154 @@
+"""MaskTab: Masked Tabular Data Modeling for Learning with Missing Features."""
+
+from functools import partial
+from typing import Literal, Self
+
+import torch.nn.functional as F
+from pydantic import Field, model_validator
+from torch import Tensor, nn
+
+from masklab.data.preprocessing import Encoding, Preprocessor
+from masklab.data.rows import Batch
+from masklab.methods.neural import NetConfig, NeuralMethod
+from masklab.nn.attention import readable_cells
+from masklab.nn.blocks import SwiGLUBlock
+from masklab.nn.embeddings import CellEmbedding
+from masklab.nn.masking import simulate_missing
+from masklab.training.stage import Losses, Network, Stage, mean_over_rows
+from masklab.training.world import Draws
+
+
+class MaskTabConfig(NetConfig):
+    """The defaults are the paper's (sections 3.2 and 4.1) wherever it gives one."""
+
+    mask_prob: float = Field(0.15, ge=0, le=1, description="Chance that a training row loses cells")
+    mask_ratio: float = Field(0.3, ge=0, lt=1, description="Share of observed cells that it loses")
+    n_blocks: int = Field(4, ge=1, description="Transformer blocks")
+    n_heads: int = Field(8, ge=1, description="Attention heads; must divide d_token")
+    d_token: int = Field(128, ge=2, description="Width of a cell's token")
+    hidden_factor: float = Field(2.0, ge=0.5, description="SwiGLU's width over d_token")
+    dropout: float = Field(0.15, ge=0, lt=1, description="In the feed-forward layers")
+    text_model: str = Field("bert-base-uncased", description="A hub name, a folder, or 'hash'")
+    # Lower than the other methods', as each category carries a 3 KB text vector.
+    max_categories: int = Field(2000, ge=1, description="Codes per column; the commonest win")
+    masked_attention: Literal["last", "first", "all", "none"] = Field(
+        "last", description="Blocks in which gaps cannot be read: last, first, all or none"
+    )
+    objective: Literal["joint", "task", "pretrain_then_task"] = Field(
+        "joint", description="joint, task or pretrain_then_task"
+    )
+    reconstruction_weight: float = Field(1.0, ge=0, description="Of both reconstruction losses")
+    reconstruction: Literal["sum", "mean"] = Field(
+        "sum", description="Over a row's hidden cells: sum or mean"
+    )
+    pretrain_epochs: int = Field(20, ge=1, description="Of pretrain_then_task's first stage")
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.d_token % self.n_heads:
+            raise ValueError(f"n_heads ({self.n_heads}) must divide d_token ({self.d_token})")
+        return self
+
+
+class MaskTabNetwork(Network):
+    def __init__(self, config: MaskTabConfig, preprocessor: Preprocessor) -> None:
+        super().__init__(preprocessor.schema)
+        d_token, n_blocks = config.d_token, config.n_blocks
+        self.embedding = CellEmbedding(preprocessor, d_token)
+        self.blocks = nn.ModuleList(
+            SwiGLUBlock(
+                d_token=d_token,
+                n_heads=config.n_heads,
+                d_hidden=round(config.hidden_factor * d_token),
+                dropout=config.dropout,
+            )
+            for _ in range(n_blocks)
+        )
+        self.norm = nn.LayerNorm(d_token)
+        self.numeric_head = nn.Linear(d_token, 1)
+        self.categorical_head = nn.Linear(d_token, d_token)
+        self.task_head = nn.Linear(d_token, self.d_output)
+        choices = {"last": [n_blocks - 1], "first": [0], "all": list(range(n_blocks)), "none": []}
+        self.masked_blocks = choices[config.masked_attention]
+
+    def encode(self, batch: Batch, missing: Tensor) -> Tensor:
+        """The paper's H (B, C, D), with the cells in `missing` unseen."""
+        tokens = self.embedding(batch.num, batch.cat, missing)
+        readable = readable_cells(missing)
+        for index, block in enumerate(self.blocks):
+            tokens = block(tokens, readable if index in self.masked_blocks else None)
+        return self.norm(tokens)
+
+    def task_output(self, tokens: Tensor) -> Tensor:
+        return self.task_head(tokens.mean(dim=1))
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.task_output(self.encode(batch, batch.missing))
+
+
+class MaskTab(NeuralMethod[MaskTabConfig]):
+    name = "masktab"
+    Config = MaskTabConfig
+
+    def encoding(self) -> Encoding:
+        return super().encoding().model_copy(update={"text_model": self.config.text_model})
+
+    def build(self, preprocessor: Preprocessor) -> MaskTabNetwork:
+        return MaskTabNetwork(self.config, preprocessor)
+
+    def stages(self) -> list[Stage]:
+        config = self.config
+        body, heads = ("embedding", "blocks", "norm"), ("numeric_head", "categorical_head")
+        if config.objective == "joint":
+            trains = (*body, *heads, "task_head")
+            return [
+                Stage(
+                    name="joint", loss=self.masked_loss, trains=trains, schedule=config.schedule()
+                )
+            ]
+        task = Stage(
+            name="task",
+            loss=self.task_loss,
+            trains=(*body, "task_head"),
+            schedule=config.schedule(),
+        )
+        pretrain = Stage(
+            name="pretrain",
+            loss=partial(self.masked_loss, with_task=False),
+            trains=(*body, *heads),
+            schedule=config.schedule(epochs=config.pretrain_epochs),
+            stop_on="budget",
+            time_share=0.5,
+        )
+        return [task] if config.objective == "task" else [pretrain, task]
+
+    def task_loss(self, network: MaskTabNetwork, batch: Batch, _: Draws) -> Losses:
+        return Losses({"task": network.task_loss(network(batch), batch)})
+
+    def masked_loss(
+        self, network: MaskTabNetwork, batch: Batch, draws: Draws, *, with_task: bool = True
+    ) -> Losses:
+        """Eq. 7-9, from one pass: the task, too, sees the row with its cells hidden."""
+        config, n_numeric = self.config, batch.num.shape[1]
+        hidden = simulate_missing(
+            batch.missing,
+            draws.uniform(batch.missing.shape[1] + 1),
+            mask_prob=config.mask_prob,
+            mask_ratio=config.mask_ratio,
+        )
+        tokens = network.encode(batch, batch.missing | hidden)
+        # The heads run on every cell and a factor picks the hidden ones. Indexing would stall
+        # a GPU, and leave the heads without the gradient that DDP waits for when none is hidden.
+        counts = config.reconstruction_weight * hidden
+        if config.reconstruction == "mean":
+            counts = counts / hidden.sum(dim=1, keepdim=True).clamp_min(1)
+        numeric = (network.numeric_head(tokens[:, :n_numeric])[..., 0] - batch.num).square()
+        directions = F.normalize(network.categorical_head(tokens[:, n_numeric:]), dim=-1)
+        categorical = 1 - (directions * network.embedding.targets(batch.cat)).sum(dim=-1)
+        terms = {
+            "numeric": mean_over_rows((numeric * counts[:, :n_numeric]).sum(dim=1), batch),
+            "categorical": mean_over_rows((categorical * counts[:, n_numeric:]).sum(dim=1), batch),
+        }
+        if with_task:
+            terms["task"] = network.task_loss(network.task_output(tokens), batch)
+        return Losses(terms)

@@ -1,0 +1,222 @@
+"""MET: Masked Encoding for Tabular Data, with its variants MET-S and MET-R."""
+
+import itertools
+from typing import Annotated, Literal
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+from masklab.data.preprocessing import Preprocessor, Scaling
+from masklab.data.rows import Batch, Rows
+from masklab.methods.met_presets import PRESETS
+from masklab.methods.neural import NetConfig, NeuralMethod
+from masklab.nn.blocks import PostNormBlock, mlp
+from masklab.nn.masking import count_visible
+from masklab.training.stage import Losses, Network, Stage, mean_over_rows
+from masklab.training.world import Draws, World
+
+TIED_REACH = 2.5  # tied steps add up to this many radii: enough to cross the ball
+BATCHES_FOR_MOMENTS = 32  # of 128 rows
+
+
+class MetConfig(NetConfig):
+    """On a table without a preset, each setting takes its commonest value in Tables 7 and 8."""
+
+    scaling: Scaling = Field(
+        "standard", description="Of numeric columns: quantile, standard or none"
+    )
+    weight_decay: float = Field(0.0, ge=0, description="AdamW's weight decay")
+    mask_ratio: float = Field(0.7, gt=0, lt=1, description="Share of columns hidden in each row")
+    d_token: int = Field(64, ge=2, description="Width of a token: its value and its position code")
+    d_hidden: int = Field(64, ge=1, description="Width of the feed-forward layers")
+    n_heads: int = Field(1, ge=1, description="Attention heads")
+    d_attention: int | None = Field(None, ge=1, description="Width of each of them; else d_token")
+    n_encoder_blocks: int = Field(6, ge=1, description="Encoder depth")
+    n_decoder_blocks: int = Field(1, ge=1, description="Decoder depth")
+    dropout: float = Field(0.1, ge=0, lt=1, description="In the encoder and decoder")
+    pretrain_epochs: int = Field(50, ge=0, description="Of reconstruction; 0 is MET-R")
+    adv_weight: float = Field(1.0, ge=0, description="Of the adversarial loss; 0 is MET-S")
+    adv_steps: int = Field(2, ge=0, description="Ascent steps on the perturbation")
+    epsilon: float = Field(2.0, gt=0, description="Radius of a row's perturbation")
+    adv_lr: Annotated[float, Field(gt=0)] | Literal["tied"] = Field(
+        1e-2, description="Length of an ascent step, or 'tied': 2.5 x epsilon / adv_steps"
+    )
+    head_lr: float = Field(1e-3, gt=0, description="AdamW's rate for the head")
+    head_depth: int = Field(2, ge=0, description="Hidden layers of the head")
+    head_width: int = Field(256, ge=1, description="Their width")
+    head_dropout: float = Field(0.0, ge=0, lt=1, description="After each of them")
+    standardize_features: bool = Field(True, description="Scale the encoder's output for the head")
+
+    def blocks(self, n_blocks: int) -> nn.Sequential:
+        return nn.Sequential(
+            *(
+                PostNormBlock(
+                    d_token=self.d_token,
+                    n_heads=self.n_heads,
+                    d_head=self.d_attention or self.d_token,
+                    d_hidden=self.d_hidden,
+                    dropout=self.dropout,
+                )
+                for _ in range(n_blocks)
+            )
+        )
+
+
+class Autoencoder(nn.Module):
+    def __init__(self, config: MetConfig, n_columns: int) -> None:
+        super().__init__()
+        # Small, as in the authors' code: codes from N(0, 1) would bury the structure they learn.
+        self.positions = nn.Parameter(
+            torch.empty(n_columns, config.d_token - 1).uniform_(-0.05, 0.05)
+        )
+        self.mask_token = nn.Parameter(torch.zeros(1))
+        self.encoder = config.blocks(config.n_encoder_blocks)
+        self.decoder = config.blocks(config.n_decoder_blocks)
+        # Differs from paper: one map for each token, as in the authors' code, not one over all.
+        self.project = nn.Linear(config.d_token, 1)
+
+    def tokens(self, values: Tensor, columns: Tensor) -> Tensor:
+        """Eq. 2 and 4: each value (B, K) joined to the code of its column (B, K)."""
+        return torch.cat([values[..., None], F.embedding(columns, self.positions)], dim=-1)
+
+    def encode(self, x: Tensor) -> Tensor:
+        """The representation (B, C x D) of whole rows: flattened, not averaged."""
+        columns = torch.arange(x.shape[1], device=x.device).expand_as(x)
+        return self.encoder(self.tokens(x, columns)).flatten(1)
+
+    def forward(self, visible: Tensor, order: Tensor) -> Tensor:
+        """Eq. 1: all columns in `order` (B, C), from the values (B, K) of its first K."""
+        shown, masked = order[:, : visible.shape[1]], order[:, visible.shape[1] :]
+        encoded = self.encoder(self.tokens(visible, shown))
+        blanks = self.tokens(self.mask_token.expand(masked.shape), masked)
+        return self.project(self.decoder(torch.cat([encoded, blanks], dim=1)))[..., 0]
+
+
+class MetNetwork(Network):
+    code_moments: Tensor
+    feature_moments: Tensor
+
+    def __init__(self, config: MetConfig, preprocessor: Preprocessor) -> None:
+        super().__init__(preprocessor.schema)
+        n_columns = len(preprocessor.schema.features)
+        d_features = n_columns * config.d_token
+        self.autoencoder = Autoencoder(config, n_columns)
+        widths = [d_features, *[config.head_width] * config.head_depth, self.d_output]
+        self.head = mlp(widths, dropout=config.head_dropout)
+        code_moments = torch.tensor(preprocessor.arrays["code_moments"], dtype=torch.float32)
+        self.register_buffer("code_moments", code_moments, persistent=False)
+        self.register_buffer("feature_moments", torch.tensor([[0.0], [1.0]]).repeat(1, d_features))
+
+    def values(self, batch: Batch) -> Tensor:
+        """The paper's x (B, C): a category is its code, standardised like any number."""
+        codes = (batch.cat - self.code_moments[0]) / self.code_moments[1]
+        # Differs from paper, which has no gaps: one is read as 0, the centre of its column.
+        return torch.cat([batch.num, codes], dim=1).masked_fill(batch.missing, 0.0)
+
+    def forward(self, batch: Batch) -> Tensor:
+        features = self.autoencoder.encode(self.values(batch))
+        return self.head((features - self.feature_moments[0]) / self.feature_moments[1])
+
+    def measure_features(self, train: Rows, world: World) -> None:
+        # Differs from paper: the frozen features are standardised. Most of each one is its
+        # column's constant code, and unscaled they cost the head 4 points on the toy task.
+        sums = torch.zeros(
+            3, self.feature_moments.shape[1], dtype=torch.float64, device=world.device
+        )
+        for batch in itertools.islice(train.batches(128), BATCHES_FOR_MOMENTS):
+            features = self.autoencoder.encode(self.values(batch.to(world.device))).double()
+            sums[0] += len(features)
+            sums[1:] += torch.stack([features.sum(dim=0), features.square().sum(dim=0)])
+        count, total, squares = world.sum(sums)
+        variance = (squares / count - (total / count).square()).clamp_min(0)
+        # The floor keeps a feature that hardly moved in these rows from dwarfing the others later.
+        deviation = (variance + 1e-3 * variance.mean() + 1e-12).sqrt()
+        self.feature_moments.copy_(torch.stack([total / count, deviation]))
+
+
+class Met(NeuralMethod[MetConfig]):
+    name = "met"
+    Config = MetConfig
+    presets = PRESETS
+
+    def build(self, preprocessor: Preprocessor) -> MetNetwork:
+        return MetNetwork(self.config, preprocessor)
+
+    def stages(self) -> list[Stage]:
+        config = self.config
+        pretrain = Stage(
+            name="pretrain",
+            loss=self.reconstruction_loss,
+            trains=("autoencoder",),
+            schedule=config.schedule(epochs=config.pretrain_epochs),
+            stop_on="budget",
+            time_share=0.6,
+        )
+        head = Stage(
+            name="head",
+            loss=lambda network, batch, _: Losses(
+                {"task": network.task_loss(network(batch), batch)}
+            ),
+            trains=("head",),
+            schedule=config.schedule(lr=config.head_lr),
+            before=MetNetwork.measure_features if config.standardize_features else None,
+        )
+        return [pretrain, head] if config.pretrain_epochs else [head]
+
+    def reconstruction_loss(self, network: MetNetwork, batch: Batch, draws: Draws) -> Losses:
+        """Eq. 5-7 by Algorithm 1, on one mask per row for the clean and all perturbed passes."""
+        config, n_columns = self.config, batch.missing.shape[1]
+        n_visible = count_visible(n_columns, config.mask_ratio)
+        order = draws.uniform(n_columns).argsort(dim=1)
+        x = network.values(batch).gather(1, order)
+        observed = ~batch.missing.gather(1, order)  # a gap has no value to reconstruct
+
+        def errors(delta: Tensor | float) -> Tensor:
+            return (network.autoencoder(x[:, :n_visible] + delta, order) - x).square() * observed
+
+        clean = errors(0.0)
+        terms = {"reconstruction": mean_over_rows(clean.sum(dim=1), batch)}
+        notes = {
+            "masked_error": clean[:, n_visible:].sum() / observed[:, n_visible:].sum().clamp_min(1)
+        }
+        if not config.adv_weight:
+            return Losses(terms, notes)
+
+        # Differs from paper: only visible columns are perturbed, as no other reaches the encoder.
+        delta = draws.normal(n_visible) / n_columns**0.5
+        projected = torch.zeros((), device=x.device)
+        for _ in range(config.adv_steps):
+            # Not backward(), which would leak the adversary's gradients into the weights.
+            (gradient,) = torch.autograd.grad(errors(delta.requires_grad_()).sum(), delta)
+            delta = delta.detach() + self.ascent_step * F.normalize(gradient, dim=1)
+            length = delta.norm(dim=1, keepdim=True)
+            projected += (length > config.epsilon).float().mean() / config.adv_steps
+            delta = delta * (config.epsilon / length).clamp_max(1.0)
+        terms["adversarial"] = config.adv_weight * mean_over_rows(errors(delta).sum(dim=1), batch)
+        return Losses(terms, notes | {"projection_rate": projected})
+
+    @property
+    def ascent_step(self) -> float:
+        config = self.config
+        tied = TIED_REACH * config.epsilon / config.adv_steps
+        return tied if config.adv_lr == "tied" else config.adv_lr
+
+
+class MetSConfig(MetConfig):
+    adv_weight: float = Field(0.0, ge=0, le=0, description="MET-S has no adversary")
+
+
+class MetS(Met):
+    name = "met-s"
+    Config = MetSConfig
+
+
+class MetRConfig(MetConfig):
+    pretrain_epochs: int = Field(0, ge=0, le=0, description="MET-R's encoder stays random")
+
+
+class MetR(Met):
+    name = "met-r"
+    Config = MetRConfig

@@ -1,0 +1,133 @@
+"""What the boosted trees share: their matrices, their clock and their outcome."""
+
+import time
+from abc import abstractmethod
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import numpy as np
+from pydantic import Field
+
+from masklab.data.preprocessing import Encoding, Preprocessor
+from masklab.data.rows import Batch, Rows, TuningData
+from masklab.methods.base import Method, MethodConfig, Model
+from masklab.metrics import merit
+from masklab.training.context import Context, Outcome, Progress, StoppedBy, predict_rows
+
+ROWS_PER_BATCH = 65_536
+ROUNDS_PER_ENTRY = 25  # of the history
+
+
+class TreeConfig(MethodConfig):
+    min_count: int = Field(
+        2, ge=1, description="Training rows that a category needs for its own code"
+    )
+    rounds: int = Field(4000, ge=1, description="Cap on boosting rounds")
+    patience: int = Field(100, ge=1, description="Rounds without a new best before stopping")
+    lr: float = Field(0.05, gt=0, le=1, description="Shrinkage of each tree")
+
+
+def features(batch: Batch) -> np.ndarray:
+    """Numbers and then category codes (B, C), with NaN for a gap."""
+    matrix = np.concatenate([batch.num.numpy(), batch.cat.numpy().astype(np.float32)], axis=1)
+    matrix[batch.missing.numpy()] = np.nan
+    return matrix
+
+
+def per_class(predicted: np.ndarray, preprocessor: Preprocessor) -> np.ndarray:
+    """A binary model's one probability as two. Anything else as it is."""
+    if predicted.ndim == 1 and preprocessor.schema.task != "regression":
+        return np.stack([1 - predicted, predicted], axis=1)
+    return predicted
+
+
+@dataclass(frozen=True)
+class Matrix:
+    x: np.ndarray
+    y: np.ndarray
+    weight: np.ndarray | None
+
+    @classmethod
+    def collect(cls, rows: Rows, *, has_classes: bool) -> "Matrix":
+        xs, ys, weights = [], [], []
+        for batch in rows.batches(ROWS_PER_BATCH):
+            assert batch.y is not None
+            # The libraries refuse a validation class that training never saw.
+            known = batch.y.numpy() >= 0 if has_classes else slice(None)
+            xs.append(features(batch)[known])
+            ys.append(batch.y.numpy()[known])
+            if batch.weight is not None:
+                weights.append(batch.weight.numpy()[known])
+        return cls(
+            np.concatenate(xs), np.concatenate(ys), np.concatenate(weights) if weights else None
+        )
+
+
+@dataclass
+class Referee:
+    """Early stopping and the deadline, so that all three libraries follow the same rule."""
+
+    config: TreeConfig
+    context: Context
+    preprocessor: Preprocessor
+    started: float = field(default_factory=time.time)
+    n_rounds: int = 0
+    best_round: int = 0  # counted from 1
+    best: float = 0.0
+    stopped_by: StoppedBy = "budget"
+    history: list[dict[str, float | str]] = field(default_factory=list)
+
+    def stops_after(self, score: float) -> bool:
+        """Take a round's validation score: AUC, accuracy, or RMSE of the standardised target."""
+        metric, deadline = self.preprocessor.schema.metric, self.context.deadline
+        score *= self.preprocessor.fitted.target_scale
+        self.n_rounds += 1
+        if not self.best_round or merit(metric, score) > merit(metric, self.best):
+            self.best_round, self.best = self.n_rounds, score
+        if self.n_rounds % ROUNDS_PER_ENTRY == 0:
+            self.history.append({"stage": "boosting", "step": self.n_rounds, metric: score})
+            share_done = self.n_rounds / self.config.rounds
+            self.context.report(Progress(stage="boosting", share_done=share_done, best=self.best))
+        if self.n_rounds - self.best_round >= self.config.patience:
+            self.stopped_by = "patience"
+        # A tenth of the time is left for predicting and saving.
+        elif deadline and time.time() > deadline - (deadline - self.started) / 10:
+            self.stopped_by = "clock" if self.n_rounds < self.config.rounds else "budget"
+        return self.stopped_by != "budget"
+
+
+TreeConfigT = TypeVar("TreeConfigT", bound=TreeConfig)
+
+
+class TreeMethod(Method[TreeConfigT]):
+    prediction_rows = ROWS_PER_BATCH
+
+    @abstractmethod
+    def boost(self, train: Matrix, val: Matrix, referee: Referee) -> Model:
+        """Boost until the referee says stop, and keep the trees up to its best round."""
+
+    def encoding(self) -> Encoding:
+        config = self.config
+        return Encoding(
+            scaling="none", min_count=config.min_count, max_categories=config.max_categories
+        )
+
+    def fit(self, data: TuningData, context: Context) -> tuple[Model, Outcome]:
+        has_classes = bool(data.preprocessor.schema.classes)
+        train, val = (
+            Matrix.collect(rows, has_classes=has_classes) for rows in (data.train, data.val)
+        )
+        referee = Referee(self.config, context, data.preprocessor)
+        model = self.boost(train, val, referee)
+        started = time.time()
+        validation = predict_rows(
+            model.predict, data.val, data.preprocessor, context.world, batch_size=ROWS_PER_BATCH
+        )
+        return model, Outcome(
+            steps=referee.n_rounds,
+            stopped_by=referee.stopped_by,
+            validation=validation,
+            predict_seconds=time.time() - started,
+            history=referee.history,
+            diagnostics={"best_round": referee.best_round},
+        )

@@ -1,0 +1,102 @@
+"""XGBoost, with its own handling of gaps and categories."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import xgboost
+from pydantic import Field
+
+from masklab.data.preprocessing import Preprocessor
+from masklab.data.rows import Batch
+from masklab.methods.trees import Matrix, Referee, TreeConfig, TreeMethod, features, per_class
+
+_OBJECTIVES = {
+    "binary": ("binary:logistic", "auc"),
+    "multiclass": ("multi:softprob", "merror"),
+    "regression": ("reg:squarederror", "rmse"),
+}
+
+
+class XGBoostConfig(TreeConfig):
+    max_depth: int = Field(6, ge=1, le=30, description="Of a tree")
+    min_child_weight: float = Field(1.0, ge=0, description="Least hessian in a leaf")
+    subsample: float = Field(1.0, gt=0, le=1, description="Share of rows for each tree")
+    colsample_bytree: float = Field(1.0, gt=0, le=1, description="Share of columns for each tree")
+    reg_lambda: float = Field(1.0, ge=0, description="L2 penalty on leaves")
+    reg_alpha: float = Field(0.0, ge=0, description="L1 penalty on leaves")
+    gamma: float = Field(0.0, ge=0, description="Least gain of a split")
+    max_bin: int = Field(256, ge=2, description="Histogram bins per column")
+    max_cat_to_onehot: int = Field(
+        4, ge=1, description="Below this, split off one category at a time"
+    )
+
+
+@dataclass(frozen=True)
+class XGBoostModel:
+    booster: xgboost.Booster
+    preprocessor: Preprocessor
+
+    def predict(self, batch: Batch) -> np.ndarray:
+        matrix = _matrix(features(batch), self.preprocessor)
+        return per_class(self.booster.predict(matrix), self.preprocessor)
+
+    def to_bytes(self) -> bytes:
+        return bytes(self.booster.save_raw("ubj"))
+
+
+def _matrix(
+    x: np.ndarray, preprocessor: Preprocessor, labels: Matrix | None = None
+) -> xgboost.DMatrix:
+    schema = preprocessor.schema
+    return xgboost.DMatrix(
+        x,
+        label=labels.y if labels else None,
+        weight=labels.weight if labels else None,
+        feature_types=["q"] * len(schema.numeric) + ["c"] * len(schema.categorical),
+        enable_categorical=True,
+    )
+
+
+class _Stop(xgboost.callback.TrainingCallback):
+    def __init__(self, referee: Referee) -> None:
+        super().__init__()
+        self.referee = referee
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+        ((metric, scores),) = evals_log["val"].items()
+        return self.referee.stops_after(1 - scores[-1] if metric == "merror" else scores[-1])
+
+
+class XGBoost(TreeMethod[XGBoostConfig]):
+    name = "xgboost"
+    Config = XGBoostConfig
+    model_file = "xgboost.ubj"
+
+    def boost(self, train: Matrix, val: Matrix, referee: Referee) -> XGBoostModel:
+        preprocessor, schema = referee.preprocessor, referee.preprocessor.schema
+        objective, metric = _OBJECTIVES[schema.task]
+        parameters = self.config.model_dump(exclude=set(TreeConfig.model_fields)) | {
+            "objective": objective,
+            "eval_metric": metric,
+            "num_class": len(schema.classes) if schema.task == "multiclass" else 0,
+            "eta": self.config.lr,
+            "seed": referee.context.seed,
+            "nthread": referee.context.threads,
+        }
+        booster = xgboost.train(
+            parameters,
+            _matrix(train.x, preprocessor, train),
+            self.config.rounds,
+            evals=[(_matrix(val.x, preprocessor, val), "val")],
+            callbacks=[_Stop(referee)],
+            verbose_eval=False,
+        )
+        return XGBoostModel(booster[: referee.best_round], preprocessor)
+
+    def load(
+        self, content: bytes, preprocessor: Preprocessor, device: torch.device, threads: int
+    ) -> XGBoostModel:
+        booster = xgboost.Booster({"nthread": threads}, model_file=bytearray(content))
+        return XGBoostModel(booster, preprocessor)

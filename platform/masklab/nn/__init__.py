@@ -1,0 +1,1 @@
+"""Layers shared by the nets. Shapes: B rows, C columns, D width, H heads."""

@@ -1,0 +1,79 @@
+"""MaskTab's tokens: a column's name plus its cell's value, or the shared mask (eq. 1-4)."""
+
+import itertools
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from masklab.data.preprocessing import Preprocessor
+
+
+def _spread(vectors: Tensor) -> Tensor:
+    """Centre a group of text vectors and scale it to unit size."""
+    # Differs from paper: the pooled vectors of "num_1" and "num_2", or of integer codes, nearly
+    # coincide. Used as they are, they cost 5 points of AUC on Adult with anonymous names.
+    if len(vectors) < 2:
+        return torch.zeros_like(vectors)
+    centred = vectors - vectors.mean(dim=0)
+    return centred / centred.square().mean().sqrt().clamp_min(1e-4)
+
+
+class TextEmbedding(nn.Module):
+    """Frozen text vectors under a learned projection, plus a learned vector for each string."""
+
+    vectors: Tensor
+
+    def __init__(self, vectors: Tensor, d_token: int) -> None:
+        super().__init__()
+        self.register_buffer("vectors", vectors, persistent=False)  # saved with the preprocessor
+        self.project = nn.Linear(vectors.shape[1], d_token, bias=False)
+        # Differs from paper: some strings pool to the same vector ("3467" and "3476").
+        self.own = nn.Parameter(torch.zeros(len(vectors), d_token))
+
+    def table(self) -> Tensor:
+        return self.project(self.vectors) + self.own
+
+    def forward(self, index: Tensor) -> Tensor:
+        if index.numel() < len(self.vectors):  # project whichever is fewer
+            return self.project(self.vectors[index]) + F.embedding(index, self.own)
+        return F.embedding(index, self.table())
+
+
+class CellEmbedding(nn.Module):
+    offsets: Tensor
+    category_targets: Tensor
+
+    def __init__(self, preprocessor: Preprocessor, d_token: int) -> None:
+        super().__init__()
+        names = torch.tensor(preprocessor.arrays["names"])
+        words = torch.tensor(preprocessor.arrays["categories"])
+        rare = torch.zeros(1, names.shape[1])  # code 0 has no text; it is all learned
+        columns = words.split([n - 1 for n in preprocessor.n_codes]) if preprocessor.n_codes else ()
+        categories = torch.cat([rare[:0], *(torch.cat([rare, _spread(c)]) for c in columns)])
+        offsets = list(itertools.accumulate(preprocessor.n_codes, initial=0))[:-1]
+        self.register_buffer("offsets", torch.tensor(offsets, dtype=torch.long), persistent=False)
+        self.names = TextEmbedding(_spread(names), d_token)
+        self.categories = TextEmbedding(categories, d_token)
+
+        n_numeric = len(preprocessor.schema.numeric)
+        self.weight = nn.Parameter(torch.empty(n_numeric, d_token).uniform_(-1, 1))
+        self.bias = nn.Parameter(torch.zeros(n_numeric, d_token))
+        self.mask = nn.Parameter(torch.empty(d_token).uniform_(-1, 1))
+
+        # Differs from paper: the cosine loss aims at a fixed projection of the text vector. Were
+        # the target learned, all categories could merge and the loss reach 0.
+        targets = categories @ torch.randn(categories.shape[1], d_token)
+        has_text = categories.any(dim=1, keepdim=True)
+        targets = torch.where(has_text, targets, torch.randn_like(targets))
+        self.register_buffer("category_targets", F.normalize(targets, dim=1))
+
+    def forward(self, num: Tensor, cat: Tensor, missing: Tensor) -> Tensor:
+        """Tokens (B, C, D)."""
+        numeric = torch.addcmul(self.bias, num[..., None], self.weight)  # eq. 3
+        values = torch.cat([numeric, self.categories(cat + self.offsets)], dim=1)
+        return self.names.table() + torch.where(missing[..., None], self.mask, values)  # eq. 4
+
+    def targets(self, cat: Tensor) -> Tensor:
+        """What the categorical head should give for these codes: (B, categorical columns, D)."""
+        return self.category_targets[cat + self.offsets]

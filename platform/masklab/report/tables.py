@@ -1,0 +1,94 @@
+"""Leaderboard tables as text cells, shared by the terminal, Markdown and HTML."""
+
+from dataclasses import dataclass, field
+
+from masklab.experiments.leaderboard import Board, Leaderboard
+
+METRIC_NAMES = {"auc": "AUC", "accuracy": "accuracy", "rmse": "RMSE"}
+LEGEND = (
+    "Settings were chosen on validation rows. Test is the mean over seeds, and spread its standard "
+    "deviation over seeds, which leaves out the luck of the test sample: a small gap may be noise."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextTable:
+    title: str
+    subtitle: str
+    header: list[str]
+    rows: list[list[str]]
+    notes: list[str] = field(default_factory=list)
+
+
+def is_figure(heading: str) -> bool:
+    return heading != "Method"
+
+
+def score_text(value: float) -> str:
+    size = abs(value)
+    return (
+        f"{value:,.0f}"
+        if size >= 1e4
+        else f"{value:.4f}"
+        if size == 0 or 1e-4 <= size < 10
+        else f"{value:.5g}"
+    )
+
+
+def scores_text(scores: dict[str, float]) -> str:
+    return ", ".join(
+        f"{METRIC_NAMES[metric]} {score_text(value)}" for metric, value in scores.items()
+    )
+
+
+def duration_text(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def board_table(board: Board) -> TextTable:
+    metric = METRIC_NAMES[board.metric] + (" of the log" if board.log_target else "")
+    better = "lower" if board.metric == "rmse" else "higher"
+    header = ["Rank", "Method", "Test", "Spread", "Validation", "Seeds", "Trials", "Time"]
+    rows = [
+        [
+            str(row.rank),
+            row.method,
+            score_text(row.test),
+            "-" if row.std is None else f"± {score_text(row.std)}",
+            score_text(row.validation),
+            str(row.seeds),
+            str(row.trials),
+            duration_text(row.seconds),
+        ]
+        for row in board.rows
+    ]
+    remarks = [f"{row.method}: {', '.join(row.remarks)}." for row in board.rows if row.remarks]
+    if not rows and not board.notes:
+        remarks.append(f"No sweep has finished yet. Run: masklab compare {board.name}")
+    return TextTable(
+        title=board.label,
+        subtitle=f"{metric} on {board.test_rows:,} test rows, {better} is better",
+        header=header,
+        rows=rows,
+        notes=remarks + board.notes,
+    )
+
+
+def overall_table(leaderboard: Leaderboard) -> TextTable | None:
+    """None unless there are datasets to average over."""
+    if len(leaderboard.overall_datasets) < 2:
+        return None
+    labels = [leaderboard.datasets[name].label for name in leaderboard.overall_datasets]
+    return TextTable(
+        title="Overall",
+        subtitle=f"over {', '.join(labels)}",
+        header=["Method", "Mean rank"],
+        rows=[[entry.method, f"{entry.mean_rank:.2f}"] for entry in leaderboard.overall],
+    )
+
+
+def all_tables(leaderboard: Leaderboard) -> list[TextTable]:
+    overall = overall_table(leaderboard)
+    return [*map(board_table, leaderboard.datasets.values()), *([overall] if overall else [])]

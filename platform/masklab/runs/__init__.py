@@ -1,0 +1,1 @@
+"""One fit of one method: its identity, its record and its saved model."""

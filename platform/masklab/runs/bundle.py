@@ -1,0 +1,68 @@
+"""A trained model with its preprocessing, as a folder. It holds no pickle and needs no download."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import torch
+
+from masklab.config import Document
+from masklab.data.preprocessing import Preprocessor
+from masklab.data.rows import MemoryRows
+from masklab.errors import StoreError
+from masklab.methods import find_method
+from masklab.methods.base import Method, Model
+from masklab.runs.spec import RunSpec
+from masklab.storage import Location
+from masklab.training.context import Predictions, predict_rows
+from masklab.training.world import World
+
+
+class Manifest(Document):
+    spec: RunSpec
+    environment: dict[str, str]
+    sha256: dict[str, str]  # by file
+
+
+@dataclass(frozen=True)
+class Bundle:
+    spec: RunSpec
+    method: Method[Any]
+    preprocessor: Preprocessor
+    model: Model
+
+    def predict(self, rows: pa.Table) -> Predictions:
+        """Score rows that have the columns of a shard."""
+        return predict_rows(
+            self.model.predict,
+            MemoryRows(self.preprocessor.transform(rows)),
+            self.preprocessor,
+            World(),
+            batch_size=self.method.prediction_rows,
+        )
+
+    def save(self, folder: Location, environment: dict[str, str]) -> None:
+        self.preprocessor.save(folder)
+        (folder / self.method.model_file).write_bytes(self.model.to_bytes())
+        sha256 = {file.uri.rpartition("/")[2]: _sha256(file) for file in folder.files("")}
+        manifest = Manifest(spec=self.spec, environment=environment, sha256=sha256)
+        (folder / "manifest.json").write_document(manifest)
+
+    @classmethod
+    def load(cls, folder: Location, *, device: str = "cpu", threads: int = 1) -> "Bundle":
+        manifest = (folder / "manifest.json").read_document(Manifest)
+        for name, expected in manifest.sha256.items():
+            if _sha256(folder / name) != expected:
+                raise StoreError(f"{folder / name} is damaged. Restore it, or train again.")
+        method = find_method(manifest.spec.method).configure(
+            manifest.spec.config, source=str(folder)
+        )
+        preprocessor = Preprocessor.load(folder)
+        content = (folder / method.model_file).read_bytes()
+        model = method.load(content, preprocessor, torch.device(device), threads)
+        return cls(manifest.spec, method, preprocessor, model)
+
+
+def _sha256(file: Location) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()

@@ -1,0 +1,160 @@
+"""From a job to a committed record, in whichever process the job lands."""
+
+import platform
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+import masklab
+from masklab.data.encoded import Encoded, encode
+from masklab.data.prepared import PreparedDataset
+from masklab.data.preprocessing import Preprocessor
+from masklab.data.rows import MemoryRows, Rows, TuningData
+from masklab.errors import MaskLabError, RunError, first_line
+from masklab.methods import find_method
+from masklab.methods.base import Method
+from masklab.runs.bundle import Bundle
+from masklab.runs.spec import (
+    RunRecord,
+    RunSpec,
+    Status,
+    artifacts,
+    new_attempt,
+    record_file,
+    run_id,
+)
+from masklab.training.context import Context, Progress
+from masklab.training.world import World
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """One attempt at a run: all that a worker needs to be told."""
+
+    spec: RunSpec
+    dataset: PreparedDataset
+    encoded: Encoded
+    threads: int = 1
+    deadline: float | None = None  # as time.time()
+    n_rows_after: int = 0
+    attempt: str = field(default_factory=new_attempt)
+
+    def commit(self, status: Status, **fields: Any) -> RunRecord:
+        record = RunRecord(
+            spec=self.spec,
+            attempt=self.attempt,
+            dataset=self.dataset.label,
+            status=status,
+            **fields,
+        )
+        record_file(self.dataset.store, self.spec, self.attempt).write_document(record)
+        return record
+
+    def settle(self, status: Status, **fields: Any) -> RunRecord:
+        """The worker's record, or the given one if it was stopped or lost before it wrote any."""
+        file = record_file(self.dataset.store, self.spec, self.attempt)
+        return file.read_document(RunRecord) if file.exists() else self.commit(status, **fields)
+
+
+def make_job(dataset: PreparedDataset, method: Method[Any], *, seed: int, threads: int) -> Job:
+    """Runs on the driver, which alone preprocesses and loads text models."""
+    identity = run_id(
+        fingerprint=dataset.info.fingerprint,
+        split=dataset.split,
+        method=method.name,
+        version=method.version,
+        changed=method.config.model_dump(mode="json", exclude_defaults=True),
+        seed=seed,
+    )
+    spec = RunSpec(
+        run_id=identity,
+        fingerprint=dataset.info.fingerprint,
+        split=dataset.split,
+        method=method.name,
+        method_version=method.version,
+        config=method.config.model_dump(mode="json"),
+        seed=seed,
+    )
+    return Job(
+        spec=spec, dataset=dataset, encoded=encode(dataset, method.encoding()), threads=threads
+    )
+
+
+def fit_here(job: Job, report: Callable[[Progress], None] = lambda _: None) -> RunRecord:
+    """Fit in this process, with the table in memory. A failure is a record too."""
+    try:
+        return fit(job, *_rows_in_memory(job.encoded), world=World(), report=report)
+    except Exception as error:
+        return job.commit("failed", error=explain(error))
+
+
+def fit(
+    job: Job, train: Rows, val: Rows, *, world: World, report: Callable[[Progress], None]
+) -> RunRecord:
+    """Fit on this worker's rows. The first worker saves the model and commits the record."""
+    started, dataset = time.time(), job.dataset
+    method = find_method(job.spec.method).configure(job.spec.config)
+    preprocessor = Preprocessor.load(job.encoded.folder)
+    data = TuningData(
+        preprocessor=preprocessor,
+        train=train,
+        val=val,
+        n_train=dataset.rows["train"],
+        n_val=dataset.rows["val"],
+    )
+    context = Context(
+        seed=job.spec.seed,
+        world=world,
+        threads=job.threads,
+        deadline=job.deadline,
+        n_rows_after=job.n_rows_after,
+        report=report,
+    )
+    model, outcome = method.fit(data, context)
+    if not np.isfinite(outcome.validation.values).all():
+        raise RunError("The model predicts values that are not finite. Lower its learning rate.")
+    if world.rank:
+        return RunRecord(spec=job.spec, attempt=job.attempt, dataset=dataset.label, status="done")
+
+    environment = _versions() | {"device": world.device.type, "workers": str(world.size)}
+    folder = artifacts(dataset.store, job.spec, job.attempt)
+    Bundle(job.spec, method, preprocessor, model).save(folder / "model", environment)
+    (folder / "validation.parquet").write_table(outcome.validation.to_arrow(dataset.schema))
+    keys = dict.fromkeys(key for entry in outcome.history for key in entry)
+    history = pa.table({key: [entry.get(key) for entry in outcome.history] for key in keys})
+    (folder / "history.parquet").write_table(history)
+    return job.commit(
+        "done",
+        validation=outcome.validation.score(dataset.schema),
+        steps=outcome.steps,
+        stopped_by=outcome.stopped_by,
+        seconds=time.time() - started,
+        predict_seconds=outcome.predict_seconds,
+        diagnostics={key: x for key, x in outcome.diagnostics.items() if np.isfinite(x)},
+        environment=environment,
+    )
+
+
+def explain(error: BaseException) -> str:
+    kind = "" if isinstance(error, MaskLabError) else f"{type(error).__name__}: "
+    return kind + first_line(error)
+
+
+@lru_cache(maxsize=2)  # a reused trial actor reads the table once
+def _rows_in_memory(encoded: Encoded) -> tuple[Rows, Rows]:
+    return MemoryRows(encoded.read("train")), MemoryRows(encoded.read("val"))
+
+
+@cache
+def _versions() -> dict[str, str]:
+    versions = {"masklab": masklab.__version__, "python": platform.python_version()}
+    for library in ("torch", "xgboost", "xgboost-cpu", "lightgbm", "catboost"):
+        for found in metadata.distributions(name=library):
+            versions[library] = found.version
+    return versions

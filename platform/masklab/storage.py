@@ -1,0 +1,169 @@
+"""Whole-file reads and writes, alike on a folder and on S3."""
+
+import json
+import os
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+import pyarrow as pa
+import pyarrow.fs as pafs
+import pyarrow.parquet as pq
+
+from masklab.config import Document
+from masklab.errors import StoreError, first_line
+
+FORMAT = 1  # of everything stored; docs/store.md describes it
+
+D = TypeVar("D", bound=Document)
+
+
+@cache
+def _bucket(name: str) -> pafs.FileSystem:
+    return pafs.FileSystem.from_uri(f"s3://{name}")[0]
+
+
+@dataclass(frozen=True)
+class Location:
+    """An absolute path or an s3:// address. It holds no connection, so it travels to workers."""
+
+    uri: str
+
+    @classmethod
+    def parse(cls, text: str | Path) -> "Location":
+        text = str(text).removeprefix("file://")
+        if text.startswith("s3://"):
+            return cls(text.rstrip("/"))
+        if "://" in text:
+            raise StoreError(f"{text} is neither a folder nor an s3:// address. Give one of those.")
+        return cls(str(Path(text).expanduser().absolute()))
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(f"{self.uri}/{name}")
+
+    def __str__(self) -> str:
+        return self.uri
+
+    @property
+    def is_local(self) -> bool:
+        return not self.uri.startswith("s3://")
+
+    @property
+    def path(self) -> str:
+        """The address within `filesystem`."""
+        return self.uri.removeprefix("s3://")
+
+    @property
+    def filesystem(self) -> pafs.FileSystem:
+        return pafs.LocalFileSystem() if self.is_local else _bucket(self.path.partition("/")[0])
+
+    def exists(self) -> bool:
+        return bool(self.filesystem.get_file_info(self.path).type != pafs.FileType.NotFound)
+
+    def files(self, suffix: str) -> list["Location"]:
+        """The files directly in this folder with the given ending, by name."""
+        found = self.filesystem.get_file_info(pafs.FileSelector(self.path, allow_not_found=True))
+        names = sorted(info.base_name for info in found if info.is_file)
+        return [self / name for name in names if name.endswith(suffix) and name[0] != "."]
+
+    def remove_folder(self) -> None:
+        with suppress(FileNotFoundError):
+            self.filesystem.delete_dir(self.path)
+
+    def read_bytes(self) -> bytes:
+        try:
+            with self.filesystem.open_input_file(self.path) as file:
+                return bytes(file.read())
+        except OSError as error:
+            raise StoreError(f"Cannot read {self}: {first_line(error)}") from error
+
+    def write_bytes(self, content: bytes) -> None:
+        """Write so that a reader sees the whole file or none of it."""
+        try:
+            if self.is_local:
+                _replace(Path(self.path), content)
+            else:
+                with self.filesystem.open_output_stream(self.path, compression=None) as file:
+                    file.write(content)
+        except OSError as error:
+            raise StoreError(
+                f"Cannot write {self}: {first_line(error)}. Check its permissions and free space."
+            ) from error
+
+    def read_table(self) -> pa.Table:
+        try:
+            return pq.ParquetFile(pa.BufferReader(self.read_bytes())).read()
+        except (pa.ArrowException, OSError) as error:
+            raise StoreError(f"{self} is damaged. Restore it, or prepare it again.") from error
+
+    def write_table(self, table: pa.Table) -> None:
+        sink = pa.BufferOutputStream()
+        pq.write_table(table, sink, compression="zstd")
+        self.write_bytes(sink.getvalue().to_pybytes())
+
+    def read_document(self, kind: type[D]) -> D:
+        try:
+            fields = json.loads(self.read_bytes())
+            if fields["format"] > FORMAT:
+                raise StoreError(
+                    f"{self} has format {fields['format']}, and this masklab reads up to "
+                    f"{FORMAT}. Upgrade masklab."
+                )
+            return kind.model_validate(fields)
+        except (ValueError, KeyError, TypeError) as error:
+            raise StoreError(f"{self} is damaged. Restore it or delete it.") from error
+
+    def read_documents(self, kind: type[D]) -> tuple[list[D], list[str]]:
+        """Every document in this folder, and a message for each one that cannot be read."""
+        documents, faults = [], []
+        for file in self.files(".json"):
+            try:
+                documents.append(file.read_document(kind))
+            except StoreError as error:
+                faults.append(str(error))
+        return documents, faults
+
+    def write_document(self, document: Document) -> None:
+        fields = {"format": FORMAT, **document.model_dump(mode="json")}
+        self.write_bytes(json.dumps(fields, indent=1).encode())
+
+
+def _replace(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def check_folder(folder: Location, *, flag: str) -> None:
+    """Refuse a place that could never be written, before any work is done. Creates nothing."""
+    if folder.is_local:
+        path = Path(folder.path)
+        nearest = next(parent for parent in (path, *path.parents) if os.path.exists(parent))
+        if not nearest.is_dir():
+            raise StoreError(f"{nearest} is a file. Give {flag} a folder.")
+        return
+    bucket = Location(f"s3://{folder.path.partition('/')[0]}")
+    try:
+        found = bucket.exists()
+    except (OSError, pa.ArrowException) as error:
+        raise StoreError(
+            f"Cannot reach {bucket}: {first_line(error)}. Check {flag} and your AWS credentials."
+        ) from error
+    if not found:
+        raise StoreError(f"The bucket {bucket} does not exist. Create it, or change {flag}.")
+
+
+def open_store(uri: str | None) -> Location:
+    store = Location.parse(uri or os.environ.get("MASKLAB_STORE") or "~/masklab")
+    check_folder(store, flag="--store")
+    return store

@@ -1,0 +1,56 @@
+"""How far through a stage training is, by steps or by the clock, and the rate that follows."""
+
+import math
+import time
+
+from masklab.training.context import Context
+from masklab.training.stage import Stage
+
+WARM_UP = 0.05  # of a cosine schedule
+SLACK = 0.15  # the share of its time by which a stage may lag before the clock hurries it
+STEPS_PER_AGREEMENT = 8  # workers share their clocks this often, as each time costs a wait
+
+
+class Pace:
+    """Short of time, the whole schedule is compressed, so that a cosine still ends at zero."""
+
+    def __init__(self, stage: Stage, context: Context, *, steps_per_epoch: int, n_val: int) -> None:
+        schedule = stage.schedule
+        self._stage, self._context = stage, context
+        self._started = time.time()
+        self._n_steps = min(schedule.epochs * steps_per_epoch, schedule.max_steps or math.inf)
+        self._n_rows_to_predict = n_val + context.n_rows_after if stage.stop_on == "metric" else 0
+        self._by_clock = 0.0
+        self.seconds_per_prediction: float | None = None
+        self.step = 0
+        self.hurried = False  # whether the clock has changed the result
+
+    @property
+    def share_done(self) -> float:
+        return min(1.0, max(self.step / self._n_steps, self._by_clock))
+
+    @property
+    def lr(self) -> float:
+        schedule = self._stage.schedule
+        if schedule.decay == "constant":
+            return schedule.lr
+        warm_up = min(1.0, (self.share_done + 1 / self._n_steps) / WARM_UP)
+        return schedule.lr * warm_up * (1 + math.cos(math.pi * self.share_done)) / 2
+
+    def advance(self) -> None:
+        self.step += 1
+        deadline, world = self._context.deadline, self._context.world
+        if deadline is None or (world.size > 1 and self.step % STEPS_PER_AGREEMENT):
+            return
+        spent = time.time() - self._started
+        # Until it is measured, take predicting a row to cost a third of training on it.
+        per_row = (
+            self.seconds_per_prediction or spent / self.step / self._stage.schedule.batch_size / 3
+        )
+        allowed = (deadline - self._started) * self._stage.time_share
+        # The first steps are slow, so the estimate may take only so much before it is trusted.
+        reserve = min(per_row * self._n_rows_to_predict, 0.8 * allowed)
+        used = spent / max(allowed - reserve, 1e-9)
+        self._by_clock = max(self._by_clock, world.mean(min(2.0, (used - SLACK) / (1 - SLACK))))
+        if self._by_clock > self.step / self._n_steps and self.step < self._n_steps:
+            self.hurried |= self._by_clock >= 1 or self._stage.schedule.decay != "constant"

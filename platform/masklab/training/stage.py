@@ -1,0 +1,70 @@
+"""How a net describes its training to the loop."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from masklab.data.rows import Batch, Rows
+from masklab.data.schema import Schema
+from masklab.training.world import Draws, World
+
+Decay = Literal["constant", "cosine"]
+
+
+class Network(nn.Module):
+    """`forward(batch)` gives (B, d_output): class logits, or a standardised value."""
+
+    def __init__(self, schema: Schema) -> None:
+        super().__init__()
+        self.is_regression = schema.task == "regression"
+        self.d_output = 1 if self.is_regression else len(schema.classes)
+
+    def task_loss(self, output: Tensor, batch: Batch) -> Tensor:
+        assert batch.y is not None
+        if self.is_regression:
+            return mean_over_rows((output[:, 0] - batch.y).square(), batch)
+        return mean_over_rows(F.cross_entropy(output, batch.y, reduction="none"), batch)
+
+    @torch.no_grad()
+    def predict(self, batch: Batch) -> np.ndarray:
+        output = self(batch.to(next(self.parameters()).device))
+        values: Tensor = output[:, 0] if self.is_regression else output.softmax(dim=1)
+        return values.cpu().numpy()
+
+
+def mean_over_rows(losses: Tensor, batch: Batch) -> Tensor:
+    return (losses if batch.weight is None else losses * batch.weight).mean()
+
+
+@dataclass(frozen=True)
+class Losses:
+    terms: dict[str, Tensor]  # summed and minimised
+    notes: dict[str, Tensor] = field(default_factory=dict)  # only recorded
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    lr: float
+    decay: Decay
+    weight_decay: float
+    batch_size: int  # over all workers
+    epochs: int
+    max_steps: int | None
+    check_every: int  # steps between validations, where an epoch is longer
+    patience: int  # validations without a new best
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage:
+    name: str
+    loss: Callable[[Any, Batch, Draws], Losses]  # takes the network
+    trains: tuple[str, ...]  # the network's submodules; the others are frozen
+    schedule: Schedule
+    stop_on: Literal["metric", "budget"] = "metric"  # a label-free stage has no metric
+    time_share: float = 1.0  # of what is left, under a deadline
+    before: Callable[[Any, Rows, World], None] | None = None  # sees the training rows
