@@ -29,4 +29,4 @@ cpu:
     batch_size: [64, 128, 256]
     max_steps: {low: 600, high: 6000, log: true}
     epochs: 60
-  start: {lr: 8.0e-3, d_token: 16, n_blocks: 2, dropout: 0.0, batch_size: 128, max_steps: 1200}
+  start: {lr: 8.0e-3, d_token: 16, n_blocks: 2, dropout: 0.0, batch_size: 128, max_steps: 1000}

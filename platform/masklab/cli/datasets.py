@@ -13,8 +13,9 @@ from masklab.storage import Location, open_store
 
 
 def table_options(flags: dict[str, Any]) -> TableOptions:
+    """`flags` are a command's parsed values, where a repeatable flag is a tuple."""
     given = {field.name: flags[field.name] for field in fields(TableOptions) if flags[field.name]}
-    return TableOptions(**{k: tuple(v) if isinstance(v, list) else v for k, v in given.items()})
+    return TableOptions(**given)
 
 
 @contextmanager

@@ -23,6 +23,9 @@ _PACKAGE = Path(masklab.__file__).parent
 
 # For the driver and its workers, on any cluster.
 TUNING = {
+    # Else glibc returns every activation to the kernel and faults it in again: a fifth of a step.
+    "MALLOC_MMAP_THRESHOLD_": str(2**28),
+    "MALLOC_TRIM_THRESHOLD_": str(2**28),
     "RAY_AIR_NEW_OUTPUT": "0",  # its banner ignores verbose=0
     "RAY_DATA_USE_DATASOURCE_V2": "0",  # V2 starts eight processes on every pass over the data
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
@@ -55,7 +58,10 @@ def local_capacity() -> Capacity:
     os.environ.update(LOOPBACK_ONLY | TUNING)  # Ray reads some of these as it is imported
     from ray._private.utils import get_num_cpus  # respects a container's limit
 
-    cpus, gpus = max(1, get_num_cpus(override_docker_cpu_warning=True)), torch.cuda.device_count()
+    cpus, gpus = (
+        max(1, int(get_num_cpus(override_docker_cpu_warning=True))),
+        torch.cuda.device_count(),
+    )
     if hasattr(os, "sched_getaffinity"):
         cpus = min(cpus, len(os.sched_getaffinity(0)))
     return Capacity(cpus=cpus, gpus=gpus, node_cpus=cpus, node_gpus=gpus)

@@ -43,7 +43,8 @@ class RayRunner:
         queue = Queue(actor_options={"num_cpus": 0}) if report else None
         cpus = 0 if self.starts_anew else self.placement.cpus
         task = ray.remote(_fit).options(num_cpus=cpus, max_retries=0)
-        waiting, running = list(jobs), []
+        waiting = list(jobs)
+        running: list[ray.ObjectRef] = []
         while (waiting or running) and time.time() < hard_stop:
             while waiting and len(running) < self.slots:
                 running.append(task.remote(waiting.pop(0), self.placement, self.scratch, queue))
@@ -60,9 +61,7 @@ class RayRunner:
         task = ray.remote(score_test_rows).options(num_cpus=placement.cpus, num_gpus=placement.gpus)
         device = "cuda" if placement.gpus else "cpu"
         try:
-            return ray.get(
-                [task.remote(dataset, r, device=device, threads=self.threads) for r in records]
-            )
+            return ray.get([task.remote(dataset, r, device, self.threads) for r in records])
         except ray.exceptions.RayError as error:
             cause = explain(getattr(error, "cause", error))
             raise RunError(f"Scoring the test rows failed: {cause}") from error

@@ -34,7 +34,7 @@ def search(sweep: Sweep, placement: Placement, scratch: Location) -> None:
     request = sweep.request
     searcher = _Searcher(sweep)
     # A trial that drives Ray Train holds no CPU: its workers and Ray Data need them all.
-    resources = {"cpu": 0, "memory": 10**8} if placement.workers else {"cpu": placement.cpus}
+    resources = {"cpu": 0.0, "memory": 1e8} if placement.workers else {"cpu": placement.cpus}
     label = f"{request.method.name}-{request.dataset.info.name}"
     trainable = partial(run_trial, placement=placement, scratch=scratch)
     with warnings.catch_warnings():

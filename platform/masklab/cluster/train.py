@@ -53,7 +53,7 @@ def fit_on_workers(
     try:
         TorchTrainer(
             work,
-            datasets=read_datasets(job),
+            datasets={**read_datasets(job)},
             dataset_config=ExactValidation(),
             torch_config=_LoopbackTorchConfig() if on_loopback else TorchConfig(),
             scaling_config=ray.train.ScalingConfig(
@@ -83,7 +83,7 @@ class _LoopbackTorchConfig(TorchConfig):
 class _FileRendezvous(_TorchBackend):
     """Workers on one machine meet in a file. Torch's TCP store would listen on every interface."""
 
-    def on_start(self, worker_group: Any, backend_config: TorchConfig) -> None:
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
         file = os.path.join(tempfile.gettempdir(), f"masklab-rendezvous-{uuid.uuid4().hex}")
 
         def join() -> None:

@@ -61,7 +61,7 @@ def build_leaderboard(store: Location, names: Sequence[str] = ()) -> Leaderboard
     results, notes = (store / "results").read_documents(SweepResult)
     results.sort(key=lambda result: result.finished)
     datasets = [_named(store, name) for name in names] or stored_datasets(store)
-    boards = {}
+    boards: dict[str, Board] = {}
     for dataset in datasets:
         own = [
             r

@@ -90,7 +90,9 @@ def load_space(
         if not path.is_file():
             raise ConfigError(f"No paper's grid ships for {method.name}. Leave out --space.")
     source = str(path) if file else f"{method.name}'s search space"
-    trials, entries, start = DEFAULT_TRIALS, {}, {}
+    trials = DEFAULT_TRIALS
+    entries: Point = {}
+    start: Point = {}
     for layer in _layers(path, dataset, "gpu" if on_gpu else "cpu"):
         trials = layer.get("trials", trials)
         for section, merged in (("space", entries), ("start", start)):

@@ -179,7 +179,8 @@ class Sweep:
                 )
             raise ConfigError(
                 f"No trial of {request.method.name} finished in "
-                f"{60 * (request.minutes or 0):.0f} s. Raise --minutes, or choose a smaller model with --set."
+                f"{60 * (request.minutes or 0):.0f} s. "
+                "Raise --minutes, or choose a smaller model with --set."
             )
         choice = request.dataset.store / "sweeps" / request.sweep_id / f"best.{self._attempt}.json"
         choice.write_document(Trial.of(self.best))

@@ -48,4 +48,4 @@ def mlp(widths: list[int], *, dropout: float = 0.0) -> nn.Sequential:
     layers: list[nn.Module] = []
     for d_in, d_out in itertools.pairwise(widths[:-1]):
         layers += [nn.Linear(d_in, d_out), nn.ReLU(), nn.Dropout(dropout)]
-    return nn.Sequential(*layers, nn.Linear(*widths[-2:]))
+    return nn.Sequential(*layers, nn.Linear(widths[-2], widths[-1]))

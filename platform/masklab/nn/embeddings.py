@@ -10,13 +10,14 @@ from masklab.data.preprocessing import Preprocessor
 
 
 def _spread(vectors: Tensor) -> Tensor:
-    """Centre a group of text vectors and scale it to unit size."""
+    """Centre a group of text vectors and scale it to a typical length of 1."""
     # Differs from paper: the pooled vectors of "num_1" and "num_2", or of integer codes, nearly
     # coincide. Used as they are, they cost 5 points of AUC on Adult with anonymous names.
     if len(vectors) < 2:
         return torch.zeros_like(vectors)
     centred = vectors - vectors.mean(dim=0)
-    return centred / centred.square().mean().sqrt().clamp_min(1e-4)
+    # Unit length, not unit entries: Adam would move a projection of those far too fast.
+    return centred / centred.square().sum(dim=1).mean().sqrt().clamp_min(1e-4)
 
 
 class TextEmbedding(nn.Module):
@@ -24,10 +25,11 @@ class TextEmbedding(nn.Module):
 
     vectors: Tensor
 
-    def __init__(self, vectors: Tensor, d_token: int) -> None:
+    def __init__(self, vectors: Tensor, d_token: int, bound: float) -> None:
         super().__init__()
         self.register_buffer("vectors", vectors, persistent=False)  # saved with the preprocessor
         self.project = nn.Linear(vectors.shape[1], d_token, bias=False)
+        nn.init.uniform_(self.project.weight, -bound, bound)
         # Differs from paper: some strings pool to the same vector ("3467" and "3476").
         self.own = nn.Parameter(torch.zeros(len(vectors), d_token))
 
@@ -53,13 +55,14 @@ class CellEmbedding(nn.Module):
         categories = torch.cat([rare[:0], *(torch.cat([rare, _spread(c)]) for c in columns)])
         offsets = list(itertools.accumulate(preprocessor.n_codes, initial=0))[:-1]
         self.register_buffer("offsets", torch.tensor(offsets, dtype=torch.long), persistent=False)
-        self.names = TextEmbedding(_spread(names), d_token)
-        self.categories = TextEmbedding(categories, d_token)
+        bound = 2 / d_token**0.5  # of the first weights
+        self.names = TextEmbedding(_spread(names), d_token, bound)
+        self.categories = TextEmbedding(categories, d_token, bound / 3)
 
         n_numeric = len(preprocessor.schema.numeric)
-        self.weight = nn.Parameter(torch.empty(n_numeric, d_token).uniform_(-1, 1))
+        self.weight = nn.Parameter(torch.empty(n_numeric, d_token).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.zeros(n_numeric, d_token))
-        self.mask = nn.Parameter(torch.empty(d_token).uniform_(-1, 1))
+        self.mask = nn.Parameter(torch.empty(d_token).uniform_(-bound, bound) / 3)
 
         # Differs from paper: the cosine loss aims at a fixed projection of the text vector. Were
         # the target learned, all categories could merge and the loss reach 0.
