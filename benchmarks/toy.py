@@ -27,14 +27,14 @@ def count_neighbours(codes: torch.Tensor) -> int:
     return int(((nearest - torch.arange(len(codes))).abs() == 1).sum())
 
 
-def measure(store: Location, name: str, seed: int) -> tuple[float, int]:
+def measure(store: Location, name: str, seed: int, **settings: object) -> tuple[float, int]:
     dataset = open_dataset(store, "toy")
-    method = find_method(name).configure({}, dataset="toy")
+    method = find_method(name).configure(settings, dataset="toy")
     record = fit_here(make_job(dataset, method, seed=seed, threads=1))
     model = Bundle.load(model_folder(store, record)).model
     assert isinstance(model, NeuralModel)
     codes = model.network.get_parameter("autoencoder.positions").detach()
-    return score_test_rows(dataset, record)["accuracy"], count_neighbours(codes)
+    return score_test_rows(dataset, record, "cpu", 1)["accuracy"], count_neighbours(codes)
 
 
 def main() -> None:

@@ -1,7 +1,7 @@
 # A list is a choice, a mapping a range, and a plain value is fixed. `start` is the first trial.
 space:
   mask_ratio: {low: 0.3, high: 0.9}
-  # With the paper's step sizes a perturbation never grows past 1.5, so its radii (2 to 14) all
+  # With the paper's step sizes a perturbation hardly grows past 1.5, so its radii (2 to 14) all
   # give the same model. Tied to the step, the radius is what sets the adversary's strength.
   adv_lr: tied
   epsilon: {low: 0.05, high: 4.0, log: true}

@@ -16,7 +16,7 @@ from unittest import mock
 import psutil
 
 import masklab
-from masklab.cluster.placement import Capacity
+from masklab.cluster.placement import Capacity, cluster_capacity
 from masklab.errors import ConfigError, first_line
 
 _PACKAGE = Path(masklab.__file__).parent
@@ -26,7 +26,6 @@ TUNING = {
     # Else glibc returns every activation to the kernel and faults it in again: a fifth of a step.
     "MALLOC_MMAP_THRESHOLD_": str(2**28),
     "MALLOC_TRIM_THRESHOLD_": str(2**28),
-    "RAY_AIR_NEW_OUTPUT": "0",  # its banner ignores verbose=0
     "RAY_DATA_USE_DATASOURCE_V2": "0",  # V2 starts eight processes on every pass over the data
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # each report waits for the next check
@@ -64,7 +63,7 @@ def local_capacity() -> Capacity:
     )
     if hasattr(os, "sched_getaffinity"):
         cpus = min(cpus, len(os.sched_getaffinity(0)))
-    return Capacity(cpus=cpus, gpus=gpus, node_cpus=cpus, node_gpus=gpus)
+    return Capacity(cpus=cpus, gpus=gpus, node_cpus=cpus, cpus_per_gpu=cpus / max(1, gpus))
 
 
 @contextmanager
@@ -154,30 +153,6 @@ def joined_cluster(address: str) -> Iterator[Capacity]:
             "Correct RAY_ADDRESS, or unset it to run on this machine."
         ) from error
     try:
-        yield _cluster_capacity()
+        yield cluster_capacity([node["Resources"] for node in ray.nodes() if node["Alive"]])
     finally:
         ray.shutdown()
-
-
-def _cluster_capacity() -> Capacity:
-    import ray
-
-    kinds = [(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
-    autoscaler = ray._private.state.state.get_cluster_config()
-    if autoscaler and autoscaler.node_group_configs:
-        unlimited = 10_000
-        kinds = [
-            (dict(group.resources), group.max_count if group.max_count >= 0 else unlimited)
-            for group in autoscaler.node_group_configs
-            if group.max_count
-        ] or kinds
-    cpus, gpus = ([(int(node.get(key, 0)), n) for node, n in kinds] for key in ("CPU", "GPU"))
-    if not any(each for each, _ in cpus):
-        raise ConfigError("The Ray cluster has no CPUs and cannot add any. Start a worker node.")
-    return Capacity(
-        cpus=sum(each * n for each, n in cpus),
-        gpus=sum(each * n for each, n in gpus),
-        node_cpus=max(each for each, _ in cpus),
-        node_gpus=max(each for each, _ in gpus),
-        n_nodes=sum(n for _, n in kinds),
-    )

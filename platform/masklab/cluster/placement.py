@@ -1,10 +1,13 @@
-"""Which runner a method gets, and with what share of the machines. Pure arithmetic."""
+"""Which runner a method gets, and with what share of the machines."""
 
 import math
 import os
 from dataclasses import dataclass
+from pathlib import Path
 
-from masklab.errors import ConfigError
+import yaml
+
+from masklab.errors import ConfigError, first_line
 
 LARGE_TABLE_CELLS = 50_000_000  # above this, no copy of the table in every trial's memory
 MAX_SLOTS = 8  # with more trials at once, Optuna has too few results to learn from
@@ -18,12 +21,59 @@ class Capacity:
     cpus: int
     gpus: int
     node_cpus: int  # of its largest node
-    node_gpus: int
+    cpus_per_gpu: float = 0.0  # on the GPU node that has the fewest
     n_nodes: int = 1
 
     def __str__(self) -> str:
         nodes = f"up to {self.n_nodes} nodes, " if self.n_nodes > 1 else ""
         return f"{nodes}{_count(self.cpus, 'CPU')}, {_count(self.gpus, 'GPU')}"
+
+
+def cluster_capacity(live_nodes: list[dict[str, float]]) -> Capacity:
+    """From the nodes' resources, or from the launcher's file if the cluster can grow past them."""
+    # Ray's autoscaler tells its limits to no one, but the launcher leaves its file on the head.
+    file = Path(os.environ.get("MASKLAB_CLUSTER_FILE", "~/ray_bootstrap_config.yaml")).expanduser()
+    capacity = _add_up([(resources, 1) for resources in live_nodes])
+    if file.is_file() or "MASKLAB_CLUSTER_FILE" in os.environ:
+        at_most = _add_up(_node_types(file))
+        capacity = max(capacity, at_most, key=lambda option: (option.gpus, option.cpus))
+    if not capacity.cpus:
+        raise ConfigError(
+            "The Ray cluster has no CPUs. Start a worker node or, if it autoscales, "
+            "describe its node types in the file that MASKLAB_CLUSTER_FILE names."
+        )
+    return capacity
+
+
+def _node_types(file: Path) -> list[tuple[dict[str, float], int]]:
+    try:
+        cluster = yaml.safe_load(file.read_text())
+        head, limit = cluster.get("head_node_type"), cluster.get("max_workers", 0)
+        return [
+            (kind.get("resources", {}), kind.get("max_workers", 0) + 1)
+            if name == head
+            else (kind.get("resources", {}), kind.get("max_workers", limit))
+            for name, kind in cluster.get("available_node_types", {}).items()
+        ]
+    except (OSError, yaml.YAMLError, AttributeError) as error:
+        raise ConfigError(
+            f"Cannot read the node types in {file}: {first_line(error)}. "
+            "Write them as cluster.yaml does."
+        ) from error
+
+
+def _add_up(kinds: list[tuple[dict[str, float], int]]) -> Capacity:
+    """`kinds` are each one node's resources, and how many such nodes there are."""
+    cpus, gpus = ([(int(node.get(key, 0)), n) for node, n in kinds if n] for key in ("CPU", "GPU"))
+    return Capacity(
+        cpus=sum(each * n for each, n in cpus),
+        gpus=sum(each * n for each, n in gpus),
+        node_cpus=max((each for each, _ in cpus), default=0),
+        cpus_per_gpu=min(
+            (c / g for (c, _), (g, _) in zip(cpus, gpus, strict=True) if g), default=0
+        ),
+        n_nodes=sum(n for _, n in kinds),
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,7 +158,7 @@ def place(
         slots = min(slots, capacity.gpus * int(1 / gpus) // workers)
     share = usable / (slots * workers)
     # A worker's CPUs must lie on one node, beside those of the node's other GPUs.
-    on_node = capacity.node_cpus * gpus / capacity.node_gpus if gpus else capacity.node_cpus
-    cpus = min(share, max(1, on_node - 1), MAX_THREADS)
+    on_node = capacity.cpus_per_gpu * gpus if gpus else capacity.node_cpus
+    cpus = min(share, max(on_node / 2, on_node - 1), MAX_THREADS)
     cpus = math.floor(cpus) if cpus >= 1 else math.floor(cpus * 100) / 100
     return Placement(workers=workers, cpus=cpus, gpus=gpus, slots=slots)

@@ -12,8 +12,8 @@ from masklab.cluster.placement import Placement
 from masklab.data.prepared import PreparedDataset
 from masklab.errors import RunError
 from masklab.experiments.scoring import score_test_rows
-from masklab.experiments.sweep import OUT_OF_TIME, Sweep
-from masklab.runs.fit import Job, explain, fit_here
+from masklab.experiments.sweep import Sweep
+from masklab.runs.fit import PROCESS_DIED, Job, explain, fit_here
 from masklab.runs.spec import RunRecord
 from masklab.storage import Location
 from masklab.training.context import Progress
@@ -53,8 +53,9 @@ class RayRunner:
                 report(queue.get())
         for reference in running:
             ray.cancel(reference, force=True)
-        error = OUT_OF_TIME if running else "its process died, perhaps for lack of memory"
-        return [job.settle("failed", error=error) for job in jobs]
+        if waiting or running:
+            return [job.settle("pruned", stopped_by="clock") for job in jobs]
+        return [job.settle("failed", error=PROCESS_DIED) for job in jobs]
 
     def score(self, dataset: PreparedDataset, records: list[RunRecord]) -> list[dict[str, float]]:
         placement = self.placement

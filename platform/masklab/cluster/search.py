@@ -1,7 +1,9 @@
 """The search: Ray Tune runs the trials that Optuna proposes, and stops the poor ones."""
 
+import io
 import logging
 import warnings
+from contextlib import redirect_stdout
 from functools import partial
 from typing import Any
 
@@ -20,8 +22,8 @@ from ray.tune.search.optuna import OptunaSearch
 from masklab.cluster.placement import Placement
 from masklab.cluster.trial import run_trial
 from masklab.experiments.spaces import Dimension, Point
-from masklab.experiments.sweep import OUT_OF_TIME, Sweep
-from masklab.runs.fit import Job
+from masklab.experiments.sweep import Sweep
+from masklab.runs.fit import PROCESS_DIED, Job
 from masklab.storage import Location
 
 GRACE_CHECKS = 4  # validations before a net can be stopped; the worse half goes at 4, 8, 16...
@@ -37,7 +39,7 @@ def search(sweep: Sweep, placement: Placement, scratch: Location) -> None:
     resources = {"cpu": 0.0, "memory": 1e8} if placement.workers else {"cpu": placement.cpus}
     label = f"{request.method.name}-{request.dataset.info.name}"
     trainable = partial(run_trial, placement=placement, scratch=scratch)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), redirect_stdout(io.StringIO()):  # it prints despite verbose=0
         warnings.simplefilter("ignore")
         tune.Tuner(
             tune.with_resources(trainable, resources),
@@ -124,15 +126,15 @@ class _Searcher(OptunaSearch):
             return
         optuna_id, job = self.running.pop(trial_id)
         if error:
-            record = job.settle("failed", error="its process died, perhaps for lack of memory")
-        elif result and "best" in result and not self.sweep.must_stop:
+            record = job.settle("failed", error=PROCESS_DIED)
+        else:  # finished, and then its own record stands; or stopped
+            result = result or {}
             record = job.settle(
                 "pruned",
-                validation={job.dataset.schema.metric: result["best"]},
-                seconds=result["time_total_s"],
+                validation={job.dataset.schema.metric: result["best"]} if "best" in result else {},
+                stopped_by="clock" if self.sweep.must_stop else "scheduler",
+                seconds=result.get("time_total_s", 0.0),
             )
-        else:
-            record = job.settle("failed", error=OUT_OF_TIME)
         self.sweep.hand_in(record)
         told = {"merit": self.sweep.merit(record.validation)} if record.validation else None
         super().on_trial_complete(optuna_id, told, error=told is None)

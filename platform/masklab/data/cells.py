@@ -1,6 +1,7 @@
 """From the cells of one column, as people write them, to gaps, numbers, dates or text."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
@@ -14,6 +15,8 @@ from masklab.errors import DataError
 GAPS = ("", "?", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "null", "<NA>", "#N/A", "\\N")
 # Beside numbers these can only be gaps. Beside words they may be real levels.
 GAPS_AMONG_NUMBERS = ("none", "na", "null", "nat", "-", "--", "\u2013", "\u2014", ".", "#div/0!")
+
+MAX_LEVELS_COMPARED = 10_000
 
 _UNIT = r"^([-+]?)[$€£¥] ?| ?[$€£¥%]$"
 _THIN_MARKS = "[ '\u2019\u00a0\u202f]"
@@ -50,18 +53,25 @@ def is_text(values: pa.Array) -> bool:
 def as_text(values: pa.Array, missing: Iterable[str] = ()) -> pa.Array:
     """Cells as trimmed text with gaps as nulls. The number 1.0 becomes "1"."""
     text = pc.utf8_trim_whitespace(values.cast(pa.large_string()))
+    if not _all(pc.string_is_ascii(text)):
+        text = pc.utf8_normalize(text, form="NFC")  # "é" as one code point or two
     return _blank(text, pc.is_in(text, pa.array([*GAPS, *missing], text.type)))
 
 
 def _bare(text: pa.Array) -> pa.Array:
     """Without currency or percent signs, and without what stands for a gap among numbers."""
     text = _blank(text, pc.is_in(pc.utf8_lower(text), pa.array(GAPS_AMONG_NUMBERS, text.type)))
-    text = pc.replace_substring(text, "\u2212", "-")
+    text = pc.replace_substring(pc.utf8_normalize(text, form="NFKC"), "\u2212", "-")
     return pc.replace_substring_regex(text, _UNIT, r"\1")
 
 
-def settle_decimal(columns: dict[str, pa.Array], missing: Iterable[str]) -> DecimalMark:
-    """The file's decimal mark, from the columns that can be read in one way only."""
+def settle_decimal(
+    columns: dict[str, pa.Array], missing: Iterable[str], *, commas_likely: bool
+) -> DecimalMark:
+    """The file's decimal mark, from the columns that can be read in one way only.
+
+    Without such a column 1.658 is a fraction, unless the file is from where commas mark decimals.
+    """
     evidence: dict[DecimalMark, str] = {}
     doubtful: dict[str, str] = {}
     for name, values in columns.items():
@@ -83,10 +93,10 @@ def settle_decimal(columns: dict[str, pa.Array], missing: Iterable[str]) -> Deci
             f"The file mixes decimal marks: {evidence['.']} and {evidence[',']}. "
             "Choose one with --decimal, or keep a column as text with --categorical."
         )
-    if not evidence and "," in doubtful:
+    if not evidence and ("," in doubtful or (doubtful and commas_likely)):
         raise DataError(
-            f"The comma of {doubtful[',']} could mark decimals or thousands. "
-            "Pass --decimal , for decimals or --decimal . for thousands."
+            f"The mark in {next(iter(doubtful.values()))} could stand for decimals or thousands. "
+            "Name the file's decimal mark: --decimal . or --decimal ,"
         )
     return next(iter(evidence), ".")
 
@@ -119,7 +129,25 @@ def read_column(
         return _finite(name, numbers.take(encoded.indices), missing)
     if _all(pc.match_substring_regex(cells, _ISO_DATE)):
         return Column(_parse_dates(name, cells).take(encoded.indices), "date")
-    return Column(text, "text", _explain_strays(name, cells, is_number))
+    words = encoded.dictionary
+    return Column(
+        text, "text", _explain_strays(name, words, is_number) or _explain_twins(name, words)
+    )
+
+
+def find_twins(words: pa.Array) -> tuple[str, str] | None:
+    """Two levels that differ only in case, width or a final full stop."""
+    seen: dict[str, str] = {}
+    for word in words[:MAX_LEVELS_COMPARED].to_pylist():
+        key = unicodedata.normalize("NFKC", word).casefold().rstrip(".")
+        if len(key) > 1 and seen.setdefault(key, word) != word:
+            return seen[key], word
+    return None
+
+
+def _explain_twins(name: str, words: pa.Array) -> str | None:
+    twins = find_twins(words)
+    return twins and f"{name!r} holds both {twins[0]!r} and {twins[1]!r}, kept as two categories."
 
 
 def _explain_strays(name: str, cells: pa.Array, is_number: pa.Array) -> str | None:

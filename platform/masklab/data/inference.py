@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from masklab.data.cells import Column, as_text, read_column, settle_decimal
+from masklab.data.cells import Column, as_text, find_twins, read_column, settle_decimal
 from masklab.data.schema import ROW_ID, ParseRecipe, Roles, Schema, TableOptions, TypedTable
 from masklab.errors import DataError, suggest
 from masklab.metrics import Task
@@ -15,6 +15,7 @@ MAX_GUESSED_CLASSES = 20  # a target of more distinct whole numbers is taken for
 
 def infer(raw: pa.Table, options: TableOptions, notes: tuple[str, ...] = ()) -> TypedTable:
     """Give each column its role and type. `notes` are the reader's own."""
+    commas_likely = (raw.schema.metadata or {}).get(b"separator") == b";"
     names = raw.column_names
     if options.target is None:
         raise DataError(f"Name the column to predict with --target. {suggest('', names)}")
@@ -39,7 +40,9 @@ def infer(raw: pa.Table, options: TableOptions, notes: tuple[str, ...] = ()) -> 
     as_codes |= {roles[role] for role in ("id", "group") if role in roles}
     as_codes -= {roles.get("time"), roles.get("weight")}
     to_parse = {name: values for name, values in kept.items() if name not in as_codes}
-    decimal = options.decimal or settle_decimal(to_parse, options.missing)
+    decimal = options.decimal or settle_decimal(
+        to_parse, options.missing, commas_likely=commas_likely
+    )
     columns = {
         name: read_column(name, values, missing=options.missing, decimal=decimal)
         if name in to_parse
@@ -153,12 +156,30 @@ def _read_target(name: str, column: Column, options: TableOptions) -> tuple[Task
             f"(at most {MAX_CLASSES:,}, and half the rows). Check --target and --task."
         )
     note = column.note
+    if task == "multiclass" and column.kind == "text" and not options.task:
+        _check_classes(name, column.values)
     if task == "multiclass" and column.kind == "number" and not options.task:
         note = (
             f"{name!r} has {len(levels)} distinct whole numbers, read as classes. "
             "Pass --task regression if they are amounts."
         )
     return task, Column(as_text(column.values), "text", note)
+
+
+def _check_classes(name: str, labels: pa.Array) -> None:
+    """Stop where a typing slip or a totals row would become a class."""
+    words, counts = pc.value_counts(labels.drop_null()).flatten()
+    lone = words.filter(pc.equal(counts, 1))
+    if twins := find_twins(words):
+        fault = f"both {twins[0]!r} and {twins[1]!r}"
+    elif len(words) - len(lone) == 2:
+        fault = f"two classes, and {lone[0].as_py()!r} in a single row"
+    else:
+        return
+    raise DataError(
+        f"The target {name!r} has {fault}. Correct the file, or pass --task multiclass if these "
+        "are real classes."
+    )
 
 
 def _guess_task(column: Column, levels: pa.Array) -> Task:

@@ -29,9 +29,15 @@ class Budget:
         """When the search must be over for its winner to be scored in time."""
         return self._fits_end(best) - min(self.cold_start, (self.end - self.start) / 3)
 
-    def hard_stop(self, best: Cost | None) -> float:
-        """When a trial that has overrun its deadline is killed."""
-        return self.end + GRACE if best is None else self.search_end(best) + MARGIN
+    def hard_stop(self, best: Cost | None, *, keep_seeds: bool) -> float:
+        """When running trials are killed: they have overrun, or a slow winner needs the time.
+
+        Only the first trial may cost seeds, so `keep_seeds` is false until it has ended.
+        """
+        if best is None:
+            return self.end + GRACE
+        reruns = keep_seeds * self._waves * 0.9 * best.fit
+        return self.search_end(best) + (-reruns if reruns else MARGIN)
 
     def trial_deadline(self, now: float, best: Cost | None, finished: list[float]) -> float | None:
         """For a trial after the first, or None if it would take the time of the seeds.
@@ -39,8 +45,9 @@ class Budget:
         There must be time to rerun the winner, be it this trial or the best so far.
         """
         left = self.search_end(best) - now
-        waves = math.ceil((self.seeds - 1) / self.slots)
-        allowed = min(left / (1 + waves), left - waves * 1.1 * (best.fit if best else 0))
+        allowed = min(
+            left / (1 + self._waves), left - self._waves * 1.1 * (best.fit if best else 0)
+        )
         needed = max(SHORTEST_TRIAL, 0.7 * statistics.median(finished or [0.0]))
         return now + allowed if allowed >= needed else None
 
@@ -50,6 +57,11 @@ class Budget:
         n_reruns = max(0, min(self.seeds - 1, waves * self.slots))
         per_wave = (self._fits_end(best) - now) / max(1, math.ceil(n_reruns / self.slots))
         return [now + per_wave * (index // self.slots + 1) for index in range(n_reruns)]
+
+    @property
+    def _waves(self) -> int:
+        """Of reruns. The winning trial is itself the first seed."""
+        return math.ceil((self.seeds - 1) / self.slots)
 
     def _fits_end(self, best: Cost | None) -> float:
         scoring = best.scoring * math.ceil(self.seeds / self.slots) if best else 0.0

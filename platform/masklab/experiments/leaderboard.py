@@ -150,9 +150,15 @@ def _board(dataset: PreparedDataset, results: list[SweepResult]) -> Board:
 def _remarks(result: SweepResult) -> list[str]:
     records = [final.record for final in result.finals]
     counts = {
-        "cut short by the clock": ("seed", sum(r.stopped_by == "clock" for r in records)),
-        "left out for time": ("seed", result.seeds_wanted - len(records)),
-        "lost": ("seed", sum(r.status != "done" for r in records)),
+        "cut short by the clock": (
+            "seed",
+            sum((r.status, r.stopped_by) == ("done", "clock") for r in records),
+        ),
+        "left out for time": (
+            "seed",
+            result.seeds_wanted - sum(r.status != "pruned" for r in records),
+        ),
+        "lost": ("seed", sum(r.status == "failed" for r in records)),
         "failed": ("trial", sum(trial.status == "failed" for trial in result.trials)),
     }
     return [f"{n} {noun}{'s' * (n > 1)} {what}" for what, (noun, n) in counts.items() if n]

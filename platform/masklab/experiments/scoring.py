@@ -13,7 +13,7 @@ from masklab.training.context import Predictions
 
 
 def score_test_rows(
-    dataset: PreparedDataset, record: RunRecord, device: str = "cpu", threads: int = 1
+    dataset: PreparedDataset, record: RunRecord, device: str, threads: int
 ) -> dict[str, float]:
     """Predict with the saved model, as a user would, keep the predictions, then open the labels."""
     bundle = Bundle.load(model_folder(dataset.store, record), device=device, threads=threads)

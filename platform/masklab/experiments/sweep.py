@@ -17,8 +17,6 @@ from masklab.metrics import merit
 from masklab.runs.fit import Job, make_job
 from masklab.runs.spec import RunRecord, new_attempt
 
-OUT_OF_TIME = "stopped at the time bound"
-
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
@@ -101,7 +99,11 @@ class Sweep:
 
     @property
     def must_stop(self) -> bool:
-        return self._budget is not None and time.time() > self._budget.hard_stop(self._best_cost)
+        if self._budget is None:
+            return False
+        first = next(iter(self._start_times), None)
+        first_has_ended = any(trial.attempt == first for trial in self.trials)
+        return time.time() > self._budget.hard_stop(self._best_cost, keep_seeds=first_has_ended)
 
     def next_job(self, sample: Callable[[], Point]) -> Job | None:
         """The next trial, or None if the search is over. `sample` may be called more than once."""
@@ -170,9 +172,7 @@ class Sweep:
     def _choose(self) -> RunRecord:
         request = self.request
         if self.best is None:
-            errors = [
-                trial.error for trial in self.trials if trial.error not in (None, OUT_OF_TIME)
-            ]
+            errors = [trial.error for trial in self.trials if trial.error]
             if errors:
                 raise RunError(
                     f"No trial of {request.method.name} finished. The first: {errors[0]}"

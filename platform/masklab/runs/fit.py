@@ -32,6 +32,8 @@ from masklab.runs.spec import (
 from masklab.training.context import Context, Progress
 from masklab.training.world import World
 
+PROCESS_DIED = "its process died, perhaps for lack of memory"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Job:

@@ -43,7 +43,8 @@ def read_delimited(
             if position > 1:
                 raise DataError(f"Column {position} of {source} has values but no name. Name it.")
             notes.append("The first column has no name, so it is skipped as a row index.")
-    return pa.table([values for _, values in columns], [name for name, _ in columns]), notes
+    table = pa.table([values for _, values in columns], [name for name, _ in columns])
+    return table.replace_schema_metadata({"separator": separator}), notes
 
 
 def _decode(content: bytes, source: str, notes: list[str]) -> str:

@@ -29,7 +29,11 @@ def read_file(source: str, options: TableOptions) -> TypedTable:
     names = [name.strip() for name in raw.column_names]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise DataError(f"{source} has two columns named {repeated[0]!r}. Rename one of them.")
-    return infer(raw.rename_columns(names), options, tuple(notes))
+    return infer(
+        raw.rename_columns(names).replace_schema_metadata(raw.schema.metadata),
+        options,
+        tuple(notes),
+    )
 
 
 def _fetch(source: str) -> bytes:

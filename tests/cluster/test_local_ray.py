@@ -1,0 +1,175 @@
+"""Whole commands, each starting and stopping its own Ray."""
+
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from masklab.storage import Location
+from support import SMALL, command, environment, free_port, run_process, set_flags, signal_frame
+
+pytestmark = pytest.mark.ray
+
+
+def marked(mark):
+    """Live processes that inherited this test's mark. Ray's workers overwrite part of theirs."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if mark in process.environ().values() and process.status() != psutil.STATUS_ZOMBIE:
+                found.append(process)
+    return found
+
+
+def alive(processes):
+    found = []
+    for process in processes:
+        with suppress(psutil.Error):
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                found.append(process.cmdline())
+    return found
+
+
+def test_compare_ranks_a_file_in_reused_trial_actors(store, tmp_path):
+    signal_frame("regression").to_csv(tmp_path / "my prices.csv", index=False)
+    mark = uuid.uuid4().hex
+    settings = {"text_model": "hash", "epochs": 2, "rounds": 30}
+    words = command(
+        *("compare", "my prices.csv", "--target", "y", "--trials", 3, "--seeds", 2),
+        *("--minutes", 20, "--out", "out", "--store", store, "--json", *set_flags(settings)),
+    )
+    ended = run_process(words, cwd=tmp_path, env=environment(TEST_MARK=mark))
+    rows = ended.json["datasets"]["my-prices"]["rows"]
+    assert ended.err.startswith(
+        "Sweeping masktab, met, xgboost, lightgbm, catboost on my-prices, on this machine"
+    )
+    assert [(row["rank"], row["trials"], row["seeds"]) for row in rows] == [
+        (rank, 3, 2) for rank in range(1, 6)
+    ]
+    assert rows[0]["test"] < 4 < rows[-1]["test"]
+    assert [entry["method"] for entry in ended.json["overall"]] == [row["method"] for row in rows]
+    assert {file.name for file in (tmp_path / "out").iterdir()} == {
+        "index.html",
+        "leaderboard.csv",
+        "leaderboard.md",
+    }
+    assert not marked(mark)
+    assert not list(Path(store.path, "scratch").iterdir())
+
+
+def test_poor_trials_are_pruned_and_failed_ones_recorded(dataset, tmp_path):
+    (tmp_path / "space.yaml").write_text(
+        "space: {lr: [0.008, 1e-9, 2e-9, 3e-9, 4e-9, 5e-9, 6e-9, 1e30]}\nstart: {lr: 0.008}"
+    )
+    settings = {key: value for key, value in SMALL["masktab"].items() if key != "lr"}
+    words = command(
+        *("sweep", "masktab", "signal", "--space", tmp_path / "space.yaml", "--seeds", 1),
+        *("--no-test", "--store", dataset.store, "--json", *set_flags(settings)),
+    )
+    result = run_process(words).json
+    status = {trial["config"]["lr"]: trial["status"] for trial in result["trials"]}
+    assert (len(status), status[0.008], status[1e30]) == (8, "done", "failed")
+    assert "pruned" in status.values()
+    assert (result["best"]["config"]["lr"], result["test"], len(result["models"])) == (
+        0.008,
+        None,
+        1,
+    )
+    assert len((dataset.store / "records").files(".json")) == 8
+    assert not (dataset.store / "scores").exists()
+
+
+def test_minutes_end_a_trial_that_would_run_for_days(dataset):
+    settings = SMALL["masktab"] | {"epochs": 10**7, "max_steps": 10**9, "patience": 10**7}
+    words = command(
+        "sweep", "masktab", "signal", "--minutes", 0.3, "--store", dataset.store, "--json"
+    )
+    result = run_process([*words, *set_flags(settings)]).json
+    assert result["best"]["stopped_by"] == "clock"
+    assert result["test"]["auc"] > 0.9
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="no strace on PATH")
+def test_two_train_workers_score_each_row_once_and_stay_on_loopback(store, tmp_path):
+    from masklab.cluster.connect import LOOPBACK_ONLY
+    from support import store_frame
+
+    dataset = store_frame(store, signal_frame(n_rows=805), tmp_path)
+    assert dataset.rows["train"] % 2 == dataset.rows["val"] % 2 == 1
+    # In a network of its own, so that a fault here could still reach nothing.
+    sealed = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && "$@"', "-"]
+    if not shutil.which("unshare") or run_process([*sealed, "true"]).status:
+        pytest.skip("cannot make a network namespace")
+    trace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,bind", "-o", tmp_path / "trace"]
+    words = command("train", "met", "signal", "--workers", 2, "--store", store, "--json")
+    plain = {key: value for key, value in environment().items() if key not in LOOPBACK_ONLY}
+    result = run_process([*sealed, *trace, *words, *set_flags(SMALL["met"])], env=plain).json
+    assert result["validation"]["auc"] > 0.95
+    scored = (Location(str(Path(result["model"]).parent)) / "validation.parquet").read_table()
+    assert scored["masklab_row"] == next(dataset.shards("val"))["masklab_row"]
+    addresses = re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', (tmp_path / "trace").read_text())
+    assert len(addresses) > 20
+    assert set(addresses) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+
+
+def test_ctrl_c_leaves_no_process_and_no_traceback(dataset):
+    settings = SMALL["met"] | {"epochs": 10**7, "max_steps": 10**9, "patience": 10**7}
+    words = command("sweep", "met", "signal", "--store", dataset.store, *set_flags(settings))
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, env=environment()) as driver:
+        try:
+            for line in driver.stderr:
+                if "searching" in line:
+                    break
+            started = psutil.Process(driver.pid).children(recursive=True)
+            driver.send_signal(signal.SIGINT)
+            _, rest = driver.communicate(timeout=90)
+        finally:
+            driver.terminate()
+    assert len(started) > 4
+    assert (driver.returncode, alive(started)) == (1, [])
+    assert "Interrupted" in rest
+    assert "Traceback" not in rest
+
+
+@pytest.fixture
+def s3(monkeypatch):
+    import boto3
+
+    port = free_port()
+    words = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+    with subprocess.Popen(words, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as server:
+        try:
+            monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
+            for _ in range(300):
+                if psutil.Process(server.pid).net_connections():
+                    break
+                time.sleep(0.1)
+            client = boto3.client("s3")
+            client.create_bucket(Bucket="lab")
+            yield client
+        finally:
+            server.terminate()
+
+
+def test_the_store_can_be_s3(s3, tmp_path):
+    s3.put_object(Bucket="lab", Key="in.csv", Body=signal_frame().to_csv(index=False).encode())
+    words = command(
+        *("compare", "s3://lab/in.csv", "--target", "y", "--methods", "met-r,lightgbm"),
+        *("--trials", 1, "--seeds", 1, "--workers", 1, "--minutes", 20, "--set", "epochs=3"),
+        *("--store", "s3://lab/store", "--out", "s3://lab/out", "--json"),
+    )
+    rows = run_process(words, cwd=tmp_path).json["datasets"]["in"]["rows"]
+    assert [row["test"] > 0.9 for row in rows] == [True, True]
+    keys = [entry["Key"] for entry in s3.list_objects_v2(Bucket="lab")["Contents"]]
+    assert {"store/datasets/in.json", "out/index.html"} < set(keys)
+    assert not list(tmp_path.iterdir())
+    absent = run_process(command("list", "runs", "--store", "s3://absent"))
+    assert (absent.status, "does not exist" in absent.err) == (2, True)

@@ -1,0 +1,45 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from masklab.cluster.placement import Capacity, choose_gpus, cluster_capacity, place
+from masklab.errors import ConfigError
+from support import ROOT
+
+LAPTOP = Capacity(cpus=2, gpus=0, node_cpus=2)
+
+
+def placed(capacity=LAPTOP, **changes):
+    usual = {"distributed": True, "n_cells": 10**5, "n_runs": 20, "workers": None, "gpus": 0}
+    return place(capacity, **usual | changes)
+
+
+def test_only_a_small_table_on_one_cpu_machine_stays_in_trial_actors():
+    assert (placed().workers, placed().slots) == (0, 2)
+    assert placed(workers=1).workers == placed(n_cells=10**9).workers == 1
+    assert placed(Capacity(cpus=4, gpus=0, node_cpus=2, n_nodes=2)).workers == 1
+    assert placed(Capacity(cpus=8, gpus=1, node_cpus=8, cpus_per_gpu=8), gpus=0.25).slots == 4
+    assert placed(distributed=False, workers=2).workers == 0
+
+
+@given(st.integers(1, 64), st.integers(1, 64), st.integers(1, 30))
+def test_workers_always_leave_a_cpu_for_ray_data(cpus, workers, n_runs):
+    found = placed(
+        Capacity(cpus=cpus, gpus=0, node_cpus=cpus), workers=min(workers, cpus), n_runs=n_runs
+    )
+    assert found.slots >= 1
+    assert found.slots * found.workers * found.cpus <= cpus - 1 + 1e-9
+
+
+def test_the_shipped_cluster_counts_nodes_that_are_scaled_to_zero(monkeypatch):
+    monkeypatch.setenv("MASKLAB_GPUS", "1")
+    with pytest.raises(ConfigError, match="MASKLAB_GPUS is 1, and Ray has no GPU"):
+        choose_gpus(cluster_capacity([{"CPU": 8}]), workers=None, gpus=None)
+    monkeypatch.setenv("MASKLAB_CLUSTER_FILE", str(ROOT / "cluster.yaml"))
+    capacity = cluster_capacity([{"memory": 1}])
+    assert (capacity.gpus, capacity.cpus, capacity.n_nodes) == (8, 128, 13)
+    assert choose_gpus(capacity, workers=8, gpus=None) == 1
+    with pytest.raises(ConfigError, match="Lower it to 8"):
+        choose_gpus(capacity, workers=9, gpus=None)
+    found = placed(capacity, gpus=1, workers=2)
+    assert (found.slots, found.cpus) == (4, 7)  # a worker fits on a GPU node

@@ -1,0 +1,166 @@
+"""Users' files, as they save them."""
+
+import gzip
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from masklab.data.catalog import name_for_file, prepare
+from masklab.data.profile import describe
+from masklab.data.schema import TableOptions
+from masklab.data.sources.files import read_file
+from masklab.errors import DataError
+from support import real_data, signal_frame
+
+FRAME = signal_frame(n_rows=60).replace("green", "vert pâle")
+CLEAN = FRAME.to_csv(index=False)
+FORMS = {
+    "semicolons and decimal commas": FRAME.to_csv(index=False, sep=";", decimal=",").encode(),
+    "tabs": FRAME.to_csv(index=False, sep="\t").encode(),
+    "bom and crlf": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "windows-1252": CLEAN.encode("cp1252"),
+    "combining accents": CLEAN.replace("â", "a\u0302", 1).encode(),
+    "title and empty rows": f"Loans,,,,,\n\n{CLEAN},,,,,\n\n".encode(),
+    "index column": FRAME.to_csv().encode(),
+    "spaces": CLEAN.replace(",", " , ").encode(),
+    "gaps spelt out": FRAME.to_csv(index=False, na_rep="N/A").encode(),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "parquet": FRAME.to_parquet(),
+    "parquet with categories": FRAME.astype({"colour": "category"})
+    .set_axis(range(120, 0, -2))
+    .to_parquet(),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, **options):
+        file = tmp_path / "table.csv"
+        file.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_file(str(file), TableOptions(**{"target": "y"} | options))
+
+    return read
+
+
+def column(cells, separator=","):
+    return f"x{separator}y\n" + "".join(f'"{c}"{separator}{i % 2}\n' for i, c in enumerate(cells))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_reads_like_the_clean_file(read, form):
+    table = read(FORMS[form], target="Y")
+    assert table.schema.numeric == ("amount", "noise", "gappy")
+    assert table.rows.to_pydict() == FRAME.astype(object).where(FRAME.notna(), None).to_dict("list")
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "values"),
+    [
+        (["1", "None", "-", "2.5"], {}, [1, None, None, 2.5]),
+        (["None", "Norm", "?"], {}, ["None", "Norm", None]),
+        (["007", "12"], {}, ["007", "12"]),
+        (["12e34567", "1"], {}, ["12e34567", "1"]),
+        (["$1,234.50", "-$2", "1e3"], {}, [1234.5, -2, 1000]),
+        (["1.234,5", "7"], {}, [1234.5, 7]),
+        (["1,234", "7"], {"decimal": "."}, [1234, 7]),
+        (["-999.0", "3", "inf"], {"missing": ("-999",)}, [None, 3, None]),
+        (["1970-01-03", "1970-01-01 12:00"], {}, [2, 0.5]),
+        (["10", "20"], {"categorical": ("x",)}, ["10", "20"]),
+    ],
+)
+def test_cells_get_their_right_values(read, cells, options, values):
+    assert read(column(cells), **options).rows["x"].to_pylist() == values
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("", {}, "is empty"),
+        ("x,y\n", {}, "header but no rows"),
+        ("x,x,y\n1,2,0\n", {}, "two columns named 'x'"),
+        ("x,y\n1,0\n2,1\n3,1,9\n4,0\n", {}, "Row 4 .* has 3 fields"),
+        ("x,y\n1,a\n2,a\n", {}, "only 'a'"),
+        ("y\n1\n0\n", {}, "only one column"),
+        (b"PAR1 cut short", {}, "damaged Parquet"),
+        (b"\x1f\x8b cut short", {}, "Cannot unpack"),
+        (b"\x89PNG\x00\x00", {}, "neither delimited text nor Parquet"),
+        (CLEAN, {"target": "amont"}, "Did you mean 'amount'"),
+        (CLEAN, {"target": None}, "--target"),
+        (CLEAN, {"drop": ("color",)}, "--drop: .* Did you mean 'colour'"),
+        (CLEAN, {"time": "colour"}, "year-first dates"),
+        (CLEAN, {"time": "gappy"}, "is empty in"),
+        (CLEAN, {"weight": "noise"}, "negative"),
+        (CLEAN, {"id": "y"}, "both --target and --id"),
+        (CLEAN, {"task": "regression"}, "needs numbers"),
+        (CLEAN, {"target": "amount", "log_target": True}, "above 0"),
+        (CLEAN, {"target": "colour", "task": "binary"}, "needs two classes"),
+        (CLEAN.replace("yes", "YES", 2), {}, "both .*'YES'"),
+        (CLEAN + ",,,,,Total\n", {}, "'Total' in a single row"),
+        (column([*range(30), "refused"]), {}, "--missing 'refused'"),
+        (column(["1,234", "7"]), {}, "--decimal"),
+        (column(["1.234", "7"], ";"), {}, "--decimal"),
+        (column(["2024-02-30", "2024-01-01"]), {}, "'2024-02-30' is not one"),
+        (pd.DataFrame({"x": [[1], [2]], "y": [0, 1]}).to_parquet(), {}, "--drop 'x'"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 40 else "",
+)
+def test_a_bad_file_is_refused_with_its_cause(read, content, options, message):
+    with pytest.raises(DataError, match=message):
+        read(content, **options)
+
+
+def test_a_type_is_settled_over_the_whole_file(read):
+    cells = [*np.arange(50_000) % 5, "unsure"]
+    assert read(column(cells)).schema.categorical == ("x",)
+
+
+def test_decisions_are_told(read):
+    notes = read(column(["Red", "red", "blue"])).notes
+    assert notes == ("'x' holds both 'Red' and 'red', kept as two categories.",)
+
+
+def test_a_zip_of_several_files_needs_member(tmp_path):
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+        archive.writestr("export/loans.csv", CLEAN)
+        archive.writestr("export/codes.csv", "a,b\n")
+    with pytest.raises(DataError, match=r"--member.*loans\.csv"):
+        read_file(str(tmp_path / "all.zip"), TableOptions(target="y"))
+    table = read_file(str(tmp_path / "all.zip"), TableOptions(target="y", member="loans.csv"))
+    assert len(table.rows) == 60
+
+
+def test_a_file_never_takes_a_published_datasets_name():
+    names = [name_for_file(path) for path in ("a/adult.csv", "criteo.tsv.gz", "=My loans (1).CSV")]
+    assert names == ["adult-file", "criteo-file", "My-loans-1"]
+
+
+@pytest.mark.parametrize(
+    ("path", "options", "task", "n_rows", "n_columns"),
+    [
+        ("hmeq/hmeq.csv", {"target": "BAD"}, "binary", 5960, 12),
+        (
+            "ames/house.csv",
+            {"target": "SalePrice", "log_target": True, "id": "Id"},
+            "regression",
+            1460,
+            79,
+        ),
+        (
+            "weather-aus/weatherAUS.csv.zip",
+            {"target": "RainTomorrow", "time": "Date"},
+            "binary",
+            142_193,
+            22,
+        ),
+    ],
+)
+def test_real_tables(store, path, options, task, n_rows, n_columns):
+    found = describe(prepare(store, "real", real_data(path), TableOptions(**options)))
+    assert (found["task"], sum(found["rows"].values()), len(found["columns"])) == (
+        task,
+        n_rows,
+        n_columns,
+    )

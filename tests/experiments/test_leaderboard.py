@@ -1,0 +1,138 @@
+"""Ranking and its files, on made-up sweep results."""
+
+import csv
+import itertools
+import os
+import shutil
+
+import pytest
+
+from masklab.experiments.leaderboard import build_leaderboard
+from masklab.experiments.results import Final, SweepResult
+from masklab.report.files import write_report
+from masklab.runs.spec import RunRecord, RunSpec
+from masklab.storage import Location
+from support import run_process, signal_frame, store_frame, write_tabred
+
+_clock = itertools.count()
+
+
+def record_sweep(dataset, name, scores, error=None):
+    metric, finished = dataset.schema.metric, next(_clock)
+    where = {"fingerprint": dataset.info.fingerprint, "split": "default", "method": "xgboost"}
+    spec = RunSpec(run_id="r", method_version=1, config={}, seed=0, **where)
+    run = RunRecord(spec=spec, attempt="a", dataset="d", status="done", validation={metric: 0.5})
+    SweepResult(
+        sweep=name,
+        attempt=str(finished),
+        name=name,
+        dataset=dataset.info.name,
+        space={},
+        minutes=None,
+        seeds_wanted=len(scores),
+        trials=[],
+        best=None,
+        finals=[Final(record=run, test={metric: score}) for score in scores],
+        seconds=1,
+        finished=finished,
+        error=error,
+        **where,
+    ).write(dataset.store)
+
+
+def test_ranks_means_spreads_and_mean_ranks(dataset, tmp_path):
+    prices = store_frame(dataset.store, signal_frame("regression"), tmp_path, "prices")
+    lonely = store_frame(dataset.store, signal_frame("multiclass"), tmp_path, "lonely")
+    for name, aucs, rmse in [("a", [0.7, 0.9], 3.0), ("b", [0.95], 2.0), ("c", [0.6], 2.0)]:
+        record_sweep(dataset, name, aucs)
+        record_sweep(prices, name, [rmse])
+    record_sweep(lonely, "c", [0.99])
+    ranking = build_leaderboard(dataset.store)
+    best, second, _ = ranking.datasets["signal"].rows
+    assert (best.method, best.std, second.method, second.rank) == ("b", None, "a", 2)
+    assert (second.test, second.std) == pytest.approx((0.8, 0.02**0.5))
+    assert [(r.method, r.rank) for r in ranking.datasets["prices"].rows] == [
+        ("b", 1),
+        ("c", 1),
+        ("a", 3),
+    ]
+    assert [(e.method, e.mean_rank) for e in ranking.overall] == [
+        ("b", 1.25),
+        ("c", 2.25),
+        ("a", 2.5),
+    ]
+    assert ranking.notes == ["lonely is left out of the mean rank: it lacks a, b."]
+
+
+def test_the_latest_sweep_counts_not_the_best_and_only_on_the_current_contents(dataset, tmp_path):
+    record_sweep(dataset, "a", [0.9])
+    record_sweep(dataset, "a", [0.7])
+    assert build_leaderboard(dataset.store).datasets["signal"].rows[0].test == 0.7
+    store_frame(dataset.store, signal_frame(n_rows=300), tmp_path)
+    ranking = build_leaderboard(dataset.store, ["signal"])
+    assert not ranking.datasets["signal"].rows
+    assert "has changed" in ranking.notes[0]
+
+
+def test_a_damaged_result_is_named_and_not_ranked(dataset):
+    record_sweep(dataset, "a", [0.9])
+    (dataset.store / "results" / "torn.json").write_bytes(b'{"format": 1, "swe')
+    ranking = build_leaderboard(dataset.store)
+    assert len(ranking.datasets["signal"].rows) == 1
+    assert "torn.json is damaged" in ranking.notes[0]
+
+
+@pytest.fixture
+def report(masklab, store, tmp_path):
+    from masklab.data.catalog import prepare
+
+    write_tabred(tmp_path / "copy")
+    partial = prepare(store, "homecredit", str(tmp_path / "copy"))
+    record_sweep(partial, "a", [0.8, 0.9])
+    record_sweep(partial, "b", [0.7])
+    record_sweep(partial, "c", [], error="<script>document.title='ran'</script> | [x](y)")
+    write_report(build_leaderboard(store), Location(str(tmp_path / "report")))
+    return tmp_path / "report"
+
+
+def test_partial_is_said_wherever_the_dataset_is_shown(report, masklab):
+    with (report / "leaderboard.csv").open() as file:
+        first, second = csv.DictReader(file)
+    assert (first["origin"], float(first["test"]), second["std"]) == (
+        "partial",
+        pytest.approx(0.85),
+        "",
+    )
+    markdown = (report / "leaderboard.md").read_text()
+    assert "| 1 | a | 0.8500 | ± 0.0707 |" in markdown
+    assert r"\<script\>" in markdown
+    shown = [
+        masklab(*words).out
+        for words in (["leaderboard"], ["list", "datasets"], ["describe", "homecredit"])
+    ]
+    for text in (markdown, (report / "index.html").read_text(), *shown):
+        assert "homecredit (partial)" in text
+    assert masklab("leaderboard", "--json").json["datasets"]["homecredit"]["origin"] == "partial"
+
+
+def test_the_page_opens_in_a_browser_and_text_stays_text(report, tmp_path):
+    browser = (
+        shutil.which("chromium")
+        or shutil.which("chromium-browser")
+        or shutil.which("google-chrome")
+    )
+    if not browser:
+        pytest.skip("no Chromium on PATH")
+    flags = [
+        *("--headless", "--disable-gpu", "--no-first-run", "--disable-background-networking"),
+        *("--disable-component-update", "--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND"),
+        f"--user-data-dir={tmp_path / 'profile'}",
+        *(["--no-sandbox"] if os.geteuid() == 0 else []),
+    ]
+    page = run_process(
+        [browser, *flags, "--dump-dom", (report / "index.html").as_uri()], timeout=90
+    ).out
+    assert "<title>masklab leaderboard</title>" in page
+    assert "&lt;script&gt;" in page
+    assert page.count("<circle") == 2
+    assert '<td class="figure">0.8500</td>' in page
