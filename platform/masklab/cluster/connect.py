@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import signal
 import site
 import sys
 import sysconfig
@@ -79,7 +80,7 @@ def local_ray(
     earlier = set(psutil.Process().children(recursive=True))
     with tempfile.TemporaryDirectory(prefix="masklab-") as home:
         try:
-            with _dashboard_without_cloud_probes(Path(home)):
+            with _dashboard_without_cloud_probes(Path(home)), _keeping_sigterm():
                 context = ray.init(
                     address="local",
                     num_cpus=capacity.cpus,
@@ -123,6 +124,14 @@ def _dashboard_without_cloud_probes(home: Path) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def _keeping_sigterm() -> Iterator[None]:
+    """ray.init installs a handler that prints a native stack trace and exits with 15."""
+    handler = signal.getsignal(signal.SIGTERM)
+    yield
+    signal.signal(signal.SIGTERM, handler)
+
+
 def _kill(processes: set[psutil.Process]) -> None:
     for process in processes:
         with suppress(psutil.Error):
@@ -142,11 +151,12 @@ def joined_cluster(address: str) -> Iterator[Capacity]:
     variables = {key: os.environ[key] for key in TUNING if key not in submitted.get("env_vars", {})}
     code = {} if "py_modules" in submitted else {"py_modules": [str(_PACKAGE)]}
     try:
-        ray.init(
-            runtime_env={"env_vars": variables, **code},
-            log_to_driver=False,
-            logging_level=logging.ERROR,
-        )
+        with _keeping_sigterm():
+            ray.init(
+                runtime_env={"env_vars": variables, **code},
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+            )
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
         raise ConfigError(
             f"Cannot join the Ray cluster at {address}: {first_line(error)} "

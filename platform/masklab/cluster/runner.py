@@ -1,9 +1,11 @@
 """Runs a sweep's trials, reruns and scoring on Ray."""
 
 import math
+import os
 import time
 from collections.abc import Callable
 from importlib import import_module
+from typing import Any
 
 import ray
 from ray.util.queue import Queue
@@ -42,7 +44,7 @@ class RayRunner:
         """The jobs' records, in order. A job that has not ended by `hard_stop` is killed."""
         queue = Queue(actor_options={"num_cpus": 0}) if report else None
         cpus = 0 if self.starts_anew else self.placement.cpus
-        task = ray.remote(_fit).options(num_cpus=cpus, max_retries=0)
+        task = _task(_fit, num_cpus=cpus, max_retries=0)
         waiting = list(jobs)
         running: list[ray.ObjectRef] = []
         while (waiting or running) and time.time() < hard_stop:
@@ -59,7 +61,7 @@ class RayRunner:
 
     def score(self, dataset: PreparedDataset, records: list[RunRecord]) -> list[dict[str, float]]:
         placement = self.placement
-        task = ray.remote(score_test_rows).options(num_cpus=placement.cpus, num_gpus=placement.gpus)
+        task = _task(score_test_rows, num_cpus=placement.cpus, num_gpus=placement.gpus)
         device = "cuda" if placement.gpus else "cpu"
         try:
             return ray.get([task.remote(dataset, r, device, self.threads) for r in records])
@@ -75,11 +77,23 @@ def warm_up(placement: Placement) -> float:
     """
     import_module("masklab.cluster.search")
     started = time.time()
-    task = ray.remote(_import_libraries).options(num_cpus=0)
+    task = _task(_import_libraries, num_cpus=0)
     ray.wait(
         [task.remote() for _ in range(placement.slots)], num_returns=placement.slots, timeout=30
     )
     return time.time() - started
+
+
+def _task(function: Callable[..., Any], **options: float) -> Any:
+    """A task in the environment that Tune gives its actors, so that they take over its process.
+
+    Ray shares processes only within one environment, and a new one spends seconds on imports.
+    """
+    from ray.tune.execution.class_cache import DEFAULT_ENV_VARS, ENV_VARS_TO_PROPAGATE
+
+    passed_on = {key: os.environ[key] for key in ENV_VARS_TO_PROPAGATE if key in os.environ}
+    remote: Any = ray.remote(function)
+    return remote.options(runtime_env={"env_vars": DEFAULT_ENV_VARS | passed_on}, **options)
 
 
 def _import_libraries() -> None:
