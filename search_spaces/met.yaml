@@ -40,7 +40,7 @@ cpu:
     epochs: 60
   start:
     {lr: 2.0e-3, d_token: 32, n_encoder_blocks: 1, mask_ratio: 0.5, adv_steps: 1, pretrain_epochs: 2,
-     max_steps: 1500}
+     max_steps: 1000}
 
 datasets:
   # Its label depends on the links between columns, which take longer to learn.

@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from masklab.cluster.connect import LOOPBACK_ONLY
+from masklab.cluster.connect import LOCAL
 from masklab.storage import Location
 from support import signal_frame, store_frame
 
@@ -16,7 +16,7 @@ for name in list(os.environ):
         del os.environ[name]
 os.environ.setdefault("HF_HOME", os.path.expanduser("~/.cache/huggingface"))
 os.environ.update(
-    LOOPBACK_ONLY,
+    LOCAL,
     HF_HUB_OFFLINE="1",
     AWS_EC2_METADATA_DISABLED="true",
     AWS_DEFAULT_REGION="us-east-1",

@@ -83,7 +83,7 @@ class InlineRunner:
 
     slots = threads = 1
     cold_start = 0.0
-    starts_anew = False
+    stays_warm, starts_anew = True, False
 
     def search(self, sweep):
         points = iter(sweep.request.space.first_points(sweep.n_trials))

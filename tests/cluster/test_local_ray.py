@@ -99,7 +99,7 @@ def test_minutes_end_a_trial_that_would_run_for_days(dataset):
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="no strace on PATH")
 def test_two_train_workers_score_each_row_once_and_stay_on_loopback(store, tmp_path):
-    from masklab.cluster.connect import LOOPBACK_ONLY
+    from masklab.cluster.connect import LOCAL
     from support import store_frame
 
     dataset = store_frame(store, signal_frame(n_rows=805), tmp_path)
@@ -110,7 +110,7 @@ def test_two_train_workers_score_each_row_once_and_stay_on_loopback(store, tmp_p
         pytest.skip("cannot make a network namespace")
     trace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,bind", "-o", tmp_path / "trace"]
     words = command("train", "met", "signal", "--workers", 2, "--store", store, "--json")
-    plain = {key: value for key, value in environment().items() if key not in LOOPBACK_ONLY}
+    plain = {key: value for key, value in environment().items() if key not in LOCAL}
     result = run_process([*sealed, *trace, *words, *set_flags(SMALL["met"])], env=plain).json
     assert result["validation"]["auc"] > 0.95
     scored = (Location(str(Path(result["model"]).parent)) / "validation.parquet").read_table()

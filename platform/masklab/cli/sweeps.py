@@ -208,7 +208,9 @@ def _sweep_in_turn(
 ) -> list[SweepResult | MaskLabError]:
     from masklab.cluster.runner import RayRunner, warm_up
 
-    cold_start = warm_up(plan[0][1])
+    cold_start = warm_up(
+        [request.method.name for request, _ in plan], max(placement.slots for _, placement in plan)
+    )
     started = time.time()
     results: list[SweepResult | MaskLabError] = []
     for index, (request, placement) in enumerate(plan):

@@ -35,7 +35,7 @@ TUNING = {
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # a failed trial has no score
 }
 # For a local Ray only. The first would keep other nodes from ever joining a real cluster.
-LOOPBACK_ONLY = {
+LOCAL = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
@@ -43,6 +43,7 @@ LOOPBACK_ONLY = {
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
     "RAY_worker_niceness": "0",  # trials run against a clock
+    "RAY_idle_worker_killing_time_threshold_ms": str(10**9),  # a new worker imports for seconds
 }
 
 
@@ -55,7 +56,7 @@ def cluster_address() -> str | None:
 def local_capacity() -> Capacity:
     import torch
 
-    os.environ.update(LOOPBACK_ONLY | TUNING)  # Ray reads some of these as it is imported
+    os.environ.update(LOCAL | TUNING)  # Ray reads some of these as it is imported
     from ray._private.utils import get_num_cpus  # respects a container's limit
 
     cpus, gpus = (
@@ -108,9 +109,7 @@ def _dashboard_without_cloud_probes(home: Path) -> Iterator[None]:
     """
     from ray._private import ray_constants, services
 
-    ray_constants.ENABLE_RAY_CLUSTER = (
-        False  # in case Ray was imported before LOOPBACK_ONLY was set
-    )
+    ray_constants.ENABLE_RAY_CLUSTER = False  # in case Ray was imported before LOCAL was set
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     (home / ".ray").symlink_to(Path.home() / ".ray")  # the authentication token
     environment = {"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}

@@ -1,20 +1,21 @@
 """Runs a sweep's trials, reruns and scoring on Ray."""
 
 import math
-import os
 import time
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
 import ray
 from ray.util.queue import Queue
 
+from masklab.cluster.connect import cluster_address
 from masklab.cluster.placement import Placement
 from masklab.data.prepared import PreparedDataset
 from masklab.errors import RunError
 from masklab.experiments.scoring import score_test_rows
 from masklab.experiments.sweep import Sweep
+from masklab.methods import find_method
 from masklab.runs.fit import PROCESS_DIED, Job, explain, fit_here
 from masklab.runs.spec import RunRecord
 from masklab.storage import Location
@@ -27,6 +28,7 @@ class RayRunner:
     def __init__(self, placement: Placement, scratch: Location, cold_start: float = 0.0) -> None:
         self.placement, self.scratch, self.cold_start = placement, scratch, cold_start
         self.slots, self.threads = placement.slots, placement.threads
+        self.stays_warm = cluster_address() is None
         self.starts_anew = placement.workers > 0
 
     def search(self, sweep: Sweep) -> None:
@@ -70,38 +72,26 @@ class RayRunner:
             raise RunError(f"Scoring the test rows failed: {cause}") from error
 
 
-def warm_up(placement: Placement) -> float:
-    """Have workers import their libraries, and return the seconds that it took.
+def warm_up(methods: list[str], n_workers: int) -> float:
+    """Have the workers that rerun and score import their libraries. Returns the seconds it took.
 
-    This belongs to starting Ray: later methods inherit warm workers, so the first should too.
+    This belongs to starting Ray, and tells a sweep what a new process costs on this cluster.
     """
     import_module("masklab.cluster.search")
     started = time.time()
     task = _task(_import_libraries, num_cpus=0)
-    ray.wait(
-        [task.remote() for _ in range(placement.slots)], num_returns=placement.slots, timeout=30
-    )
+    ray.wait([task.remote(methods) for _ in range(n_workers)], num_returns=n_workers, timeout=30)
     return time.time() - started
 
 
 def _task(function: Callable[..., Any], **options: float) -> Any:
-    """A task in the environment that Tune gives its actors, so that they take over its process.
-
-    Ray shares processes only within one environment, and a new one spends seconds on imports.
-    """
-    from ray.tune.execution.class_cache import DEFAULT_ENV_VARS, ENV_VARS_TO_PROPAGATE
-
-    passed_on = {key: os.environ[key] for key in ENV_VARS_TO_PROPAGATE if key in os.environ}
-    remote: Any = ray.remote(function)
-    return remote.options(runtime_env={"env_vars": DEFAULT_ENV_VARS | passed_on}, **options)
+    return cast(Any, ray.remote(function)).options(**options)
 
 
-def _import_libraries() -> None:
-    for module in (
-        "masklab.cluster.trial",
-        "torch._dynamo",
-    ):  # the first optimiser imports the latter
-        import_module(module)
+def _import_libraries(methods: list[str]) -> None:
+    for name in methods:
+        if find_method(name).distributed:
+            import_module("torch._dynamo")  # or the first optimiser would
 
 
 def _fit(job: Job, placement: Placement, scratch: Location, queue: Queue | None) -> None:

@@ -24,10 +24,12 @@ class Budget:
     seeds: int
     slots: int  # runs at a time
     cold_start: float  # seconds for a new worker process to import its libraries
+    stays_warm: bool = False  # if so, only the first trials pay that
 
     def search_end(self, best: Cost | None) -> float:
         """When the search must be over for its winner to be scored in time."""
-        return self._fits_end(best) - min(self.cold_start, (self.end - self.start) / 3)
+        cold_start = 0.0 if self.stays_warm else min(self.cold_start, (self.end - self.start) / 4)
+        return self._fits_end(best) - cold_start
 
     def hard_stop(self, best: Cost | None, *, keep_seeds: bool) -> float:
         """When running trials are killed: they have overrun, or a slow winner needs the time.
@@ -44,6 +46,7 @@ class Budget:
 
         There must be time to rerun the winner, be it this trial or the best so far.
         """
+        now = max(now, self.start + self.cold_start)  # no trial trains before that
         left = self.search_end(best) - now
         allowed = min(
             left / (1 + self._waves), left - self._waves * 1.1 * (best.fit if best else 0)

@@ -49,6 +49,7 @@ class Runner(Protocol):
     slots: int
     threads: int
     cold_start: float
+    stays_warm: bool  # whether the processes that rerun and score outlive the search
     starts_anew: bool  # whether each run pays for starting processes
 
     def search(self, sweep: "Sweep") -> None:
@@ -86,6 +87,7 @@ class Sweep:
                 seeds=request.seeds,
                 slots=runner.slots,
                 cold_start=runner.cold_start,
+                stays_warm=runner.stays_warm,
             )
 
     def __getstate__(self) -> dict[str, Any]:

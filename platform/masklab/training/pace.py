@@ -17,7 +17,7 @@ class Pace:
     def __init__(self, stage: Stage, context: Context, *, steps_per_epoch: int, n_val: int) -> None:
         schedule = stage.schedule
         self._stage, self._context = stage, context
-        self._started = time.time()
+        self._first: tuple[int, float] | None = None  # the first step timed, and when it ended
         self._n_steps = min(schedule.epochs * steps_per_epoch, schedule.max_steps or math.inf)
         self._n_rows_to_predict = n_val + context.n_rows_after if stage.stop_on == "metric" else 0
         self._by_clock = 0.0
@@ -42,15 +42,16 @@ class Pace:
         deadline, world = self._context.deadline, self._context.world
         if deadline is None or (world.size > 1 and self.step % STEPS_PER_AGREEMENT):
             return
-        spent = time.time() - self._started
+        now = time.time()
+        if self._first is None:  # the first step sets things up, so it says nothing of the pace
+            self._first = (self.step, now)
+        first_step, first_time = self._first
+        per_step = (now - first_time) / max(1, self.step - first_step)
         # Until it is measured, take predicting a row to cost a third of training on it.
-        per_row = (
-            self.seconds_per_prediction or spent / self.step / self._stage.schedule.batch_size / 3
-        )
-        allowed = (deadline - self._started) * self._stage.time_share
-        # The first steps are slow, so the estimate may take only so much before it is trusted.
+        per_row = self.seconds_per_prediction or per_step / self._stage.schedule.batch_size / 3
+        allowed = (deadline - first_time) * self._stage.time_share
         reserve = min(per_row * self._n_rows_to_predict, 0.8 * allowed)
-        used = spent / max(allowed - reserve, 1e-9)
+        used = (now - first_time) / (allowed - reserve) if allowed > 0 else 1.0
         self._by_clock = max(self._by_clock, world.mean(min(2.0, (used - SLACK) / (1 - SLACK))))
         if self._by_clock > self.step / self._n_steps and self.step < self._n_steps:
             self.hurried |= self._by_clock >= 1 or self._stage.schedule.decay != "constant"
