@@ -32,6 +32,12 @@ def test_prepare_describe_train_and_list(masklab, tmp_path):
     assert run["name"] in masklab("list", "runs").out
 
 
+def test_taking_over_a_name_is_told(masklab, dataset, tmp_path):
+    words = ["prepare", "signal", "--from", tmp_path / "signal.csv", "--target", "y"]
+    assert "another table" not in masklab(*words).err
+    assert "signal named another table" in masklab(*words, "--drop", "noise").err
+
+
 def test_lists(masklab):
     assert [entry["name"] for entry in masklab("list", "methods", "--json").json] == list(METHODS)
     assert {"adult", "toy", "maps"} < {
@@ -58,6 +64,9 @@ def test_a_failed_run_exits_1(masklab, dataset):
         ("train met adult --set preset=covtyp", "Did you mean 'covtype'?"),
         ("train xgboost adult --set lr", "KEY=VALUE"),
         ("train xgboost adult --set lr=nan", "finite"),
+        ("sweep masktab adult --set d_token=20.0 --set n_heads=3", "must divide"),
+        ("compare good.csv --target why --set text_model=no/such/folder", "no column 'why'"),
+        ("compare good.csv --target y --set text_model=no/such/folder", "the text model"),
         ("train masktab adult --set n_heads=7", "must divide"),
         ("train masktab adult --set text_model=no/such/folder", "Cannot load the text model"),
         ("train xgboost adlt", "Did you mean 'adult'?"),

@@ -11,10 +11,21 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pyarrow as pa
 import pytest
 
+from masklab.cluster.connect import LOCAL
 from masklab.storage import Location
-from support import SMALL, command, environment, free_port, run_process, set_flags, signal_frame
+from support import (
+    SMALL,
+    command,
+    environment,
+    free_port,
+    run_process,
+    set_flags,
+    signal_frame,
+    store_frame,
+)
 
 pytestmark = pytest.mark.ray
 
@@ -98,10 +109,10 @@ def test_minutes_end_a_trial_that_would_run_for_days(dataset):
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="no strace on PATH")
-def test_two_train_workers_score_each_row_once_and_stay_on_loopback(store, tmp_path):
-    from masklab.cluster.connect import LOCAL
-    from support import store_frame
-
+def test_two_streaming_workers_score_each_row_once_and_stay_on_loopback(
+    store, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("masklab.data.prepared.CELLS_PER_SHARD", 1000)
     dataset = store_frame(store, signal_frame(n_rows=805), tmp_path)
     assert dataset.rows["train"] % 2 == dataset.rows["val"] % 2 == 1
     # In a network of its own, so that a fault here could still reach nothing.
@@ -109,12 +120,27 @@ def test_two_train_workers_score_each_row_once_and_stay_on_loopback(store, tmp_p
     if not shutil.which("unshare") or run_process([*sealed, "true"]).status:
         pytest.skip("cannot make a network namespace")
     trace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,bind", "-o", tmp_path / "trace"]
-    words = command("train", "met", "signal", "--workers", 2, "--store", store, "--json")
+    as_if_large = (
+        "import masklab.cli, masklab.cluster.placement as p; p.KEPT_CELLS = 0; masklab.cli.main()"
+    )
+    words = [
+        sys.executable,
+        "-c",
+        as_if_large,
+        "train",
+        "met",
+        "signal",
+        "--workers",
+        "2",
+        "--json",
+    ]
+    words += ["--store", store.uri, *set_flags(SMALL["met"] | {"max_steps": 13})]  # ends mid-pass
     plain = {key: value for key, value in environment().items() if key not in LOCAL}
-    result = run_process([*sealed, *trace, *words, *set_flags(SMALL["met"])], env=plain).json
-    assert result["validation"]["auc"] > 0.95
+    result = run_process([*sealed, *trace, *words], env=plain).json
+    assert result["validation"]["auc"] > 0.9
+    assert result["steps"] == 26
     scored = (Location(str(Path(result["model"]).parent)) / "validation.parquet").read_table()
-    assert scored["masklab_row"] == next(dataset.shards("val"))["masklab_row"]
+    assert scored["masklab_row"] == pa.concat_tables(dataset.shards("val"))["masklab_row"]
     addresses = re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', (tmp_path / "trace").read_text())
     assert len(addresses) > 20
     assert set(addresses) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}

@@ -45,7 +45,7 @@ def test_no_moment_straddles_a_cut(moments):
 
 @given(keys, st.booleans())
 def test_no_entity_is_on_two_sides(entities, with_time):
-    group = np.array(entities).astype(str)
+    group = np.array([*entities, *range(100, 100 + len(entities))]).astype(str)
     parts = split_by(group=group, **({"time": np.arange(len(group))} if with_time else {}))
     sides = [set(group[rows]) for rows in parts.values()]
     assert sum(map(len, sides)) == len(set(group))

@@ -68,7 +68,9 @@ def test_each_form_reads_like_the_clean_file(read, form):
         (["1,234", "7"], {"decimal": "."}, [1234, 7]),
         (["-999.0", "3", "inf"], {"missing": ("-999",)}, [None, 3, None]),
         (["1970-01-03", "1970-01-01 12:00"], {}, [2, 0.5]),
-        (["10", "20"], {"categorical": ("x",)}, ["10", "20"]),
+        (["10.0", "20.5", ""], {"categorical": ("x",)}, ["10", "20.5", None]),
+        (["007", "12"], {"numeric": ("x",)}, [7, 12]),
+        (["EU", "NA", "?"], {"not_missing": ("NA",)}, ["EU", "NA", None]),
     ],
 )
 def test_cells_get_their_right_values(read, cells, options, values):
@@ -100,6 +102,8 @@ def test_cells_get_their_right_values(read, cells, options, values):
         (CLEAN.replace("yes", "YES", 2), {}, "both .*'YES'"),
         (CLEAN + ",,,,,Total\n", {}, "'Total' in a single row"),
         (column([*range(30), "refused"]), {}, "--missing 'refused'"),
+        (column([*range(30), "07"]), {}, "--numeric 'x' or --categorical 'x'"),
+        (CLEAN, {"numeric": ("colour",)}, "--numeric: 'colour' holds"),
         (column(["1,234", "7"]), {}, "--decimal"),
         (column(["1.234", "7"], ";"), {}, "--decimal"),
         (column(["2024-02-30", "2024-01-01"]), {}, "'2024-02-30' is not one"),
@@ -120,6 +124,7 @@ def test_a_type_is_settled_over_the_whole_file(read):
 def test_decisions_are_told(read):
     notes = read(column(["Red", "red", "blue"])).notes
     assert notes == ("'x' holds both 'Red' and 'red', kept as two categories.",)
+    assert "--not-missing NA" in read(column(["EU", "NA", "APAC"])).notes[0]
 
 
 def test_a_zip_of_several_files_needs_member(tmp_path):

@@ -17,9 +17,9 @@ from support import run_process, signal_frame, store_frame, write_tabred
 _clock = itertools.count()
 
 
-def record_sweep(dataset, name, scores, error=None):
+def record_sweep(dataset, name, scores, error=None, method=None):
     metric, finished = dataset.schema.metric, next(_clock)
-    where = {"fingerprint": dataset.info.fingerprint, "split": "default", "method": "xgboost"}
+    where = {"fingerprint": dataset.info.fingerprint, "split": "default", "method": method or name}
     spec = RunSpec(run_id="r", method_version=1, config={}, seed=0, **where)
     run = RunRecord(spec=spec, attempt="a", dataset="d", status="done", validation={metric: 0.5})
     SweepResult(
@@ -47,6 +47,7 @@ def test_ranks_means_spreads_and_mean_ranks(dataset, tmp_path):
         record_sweep(dataset, name, aucs)
         record_sweep(prices, name, [rmse])
     record_sweep(lonely, "c", [0.99])
+    record_sweep(prices, "a-deep", [9.0], method="a")
     ranking = build_leaderboard(dataset.store)
     best, second, _ = ranking.datasets["signal"].rows
     assert (best.method, best.std, second.method, second.rank) == ("b", None, "a", 2)
@@ -55,6 +56,7 @@ def test_ranks_means_spreads_and_mean_ranks(dataset, tmp_path):
         ("b", 1),
         ("c", 1),
         ("a", 3),
+        ("a-deep", 4),
     ]
     assert [(e.method, e.mean_rank) for e in ranking.overall] == [
         ("b", 1.25),

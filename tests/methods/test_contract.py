@@ -92,6 +92,7 @@ def test_a_class_first_seen_after_the_cut_counts_as_wrong(store, tmp_path, metho
     frame.loc[600:719, "y"] = "new"  # a third of validation, half of test
     dataset = store_frame(store, frame, tmp_path, time="day")
     record = fit_small(dataset, method)
+    assert "No training row has the class 'new'" in dataset.info.notes[0]
     assert 0.45 < record.validation["accuracy"] < 0.7
     assert 0.3 < score_test_rows(dataset, record, "cpu", 1)["accuracy"] <= 0.5
 
@@ -119,8 +120,13 @@ def test_patience_stops_trees_and_later_rounds_are_dropped(dataset, method):
 def test_a_deadline_ends_a_long_run_with_a_model_that_says_so(dataset, method):
     endless = {"epochs": 10**6} if method.startswith("m") else {"rounds": 10**5}
     job = small_job(dataset, method, patience=10**6, **endless)
-    record = fit_here(replace(job, deadline=time.time() + 1))
+    record = fit_here(replace(job, deadline=time.time() + 1, optional=False))
     assert (record.status, record.stopped_by) == ("done", "clock")
+
+
+def test_a_run_that_starts_too_late_gives_no_score(dataset):
+    record = fit_here(replace(small_job(dataset, "masktab"), deadline=time.time() - 1))
+    assert (record.status, record.stopped_by, record.validation) == ("pruned", "clock", {})
 
 
 def test_a_distant_deadline_changes_nothing(dataset):

@@ -36,7 +36,9 @@ def compare(
     decimal: flag.Decimal = None,
     drop: flag.Drop = None,
     categorical: flag.Categorical = None,
+    numeric: flag.Numeric = None,
     missing: flag.Missing = None,
+    not_missing: flag.NotMissing = None,
     store: flag.Store = None,
     as_json: flag.Json = False,
 ) -> None:
@@ -90,7 +92,9 @@ def prepare(
     decimal: flag.Decimal = None,
     drop: flag.Drop = None,
     categorical: flag.Categorical = None,
+    numeric: flag.Numeric = None,
     missing: flag.Missing = None,
+    not_missing: flag.NotMissing = None,
     store: flag.Store = None,
     as_json: flag.Json = False,
 ) -> None:

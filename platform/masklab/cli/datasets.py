@@ -6,8 +6,8 @@ from dataclasses import fields
 from typing import Any
 
 from masklab.cli.console import bar, say, show, show_json, show_table
-from masklab.data import catalog, profile
-from masklab.data.prepared import OnRows, PreparedDataset
+from masklab.data import catalog, prepared, profile
+from masklab.data.prepared import Draft, OnRows, PreparedDataset, stored_datasets
 from masklab.data.schema import TableOptions
 from masklab.storage import Location, open_store
 
@@ -29,11 +29,22 @@ def open_dataset(store: Location, name: str) -> PreparedDataset:
         return catalog.open_dataset(store, name, on_rows)
 
 
-def prepare_dataset(
-    store: Location, name: str, source: str | None, options: TableOptions
-) -> PreparedDataset:
-    with _preparing(name) as on_rows:
-        return catalog.prepare(store, name, source, options, on_rows)
+def read_dataset(store: Location, name: str, source: str | None, options: TableOptions) -> Draft:
+    with bar(f"Reading {name}"):
+        return catalog.read(store, name, source, options)
+
+
+def write_dataset(store: Location, draft: Draft) -> PreparedDataset:
+    earlier = [d.info.fingerprint for d in stored_datasets(store) if d.info.name == draft.name]
+    with _preparing(draft.name) as on_rows:
+        dataset = prepared.write_dataset(store, draft, on_rows)
+    if earlier not in ([], [dataset.info.fingerprint]):
+        say(
+            f"Note: {draft.name} named another table until now. Its results are kept, and show "
+            "again once it is prepared as before, under any name.",
+            "yellow",
+        )
+    return dataset
 
 
 def summary(dataset: PreparedDataset) -> str:
@@ -58,7 +69,7 @@ def prepare(
 ) -> None:
     location = open_store(store)
     say(f"Preparing {name}{f' from {source}' if source else ''} on this machine, into {location}.")
-    dataset = prepare_dataset(location, name, source, options)
+    dataset = write_dataset(location, read_dataset(location, name, source, options))
     description = profile.describe(dataset)
     if as_json:
         show_json(description)

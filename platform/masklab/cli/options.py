@@ -95,6 +95,16 @@ Categorical = Annotated[
     list[str] | None,
     Option("--categorical", metavar="COL", help="Read a column as categories; repeatable."),
 ]
+Numeric = Annotated[
+    list[str] | None,
+    Option("--numeric", metavar="COL", help="Read codes such as 007 as numbers; repeatable."),
+]
+NotMissing = Annotated[
+    list[str] | None,
+    Option(
+        "--not-missing", metavar="TOKEN", help="Keep a token such as NA as a level; repeatable."
+    ),
+]
 Missing = Annotated[
     list[str] | None,
     Option(

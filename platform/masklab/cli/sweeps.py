@@ -3,22 +3,24 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from masklab.cli.console import bar, complain, say, show, show_json, working
-from masklab.cli.datasets import introduce, open_dataset, prepare_dataset
+from masklab.cli.datasets import introduce, open_dataset, read_dataset, write_dataset
 from masklab.cli.listings import leaderboard
 from masklab.cluster.placement import Placement, choose_gpus, place
 from masklab.cluster.site import open_site
 from masklab.config import check_name, parse_assignments
 from masklab.data import catalog
+from masklab.data.encoded import encode
 from masklab.data.prepared import PreparedDataset, find_dataset
 from masklab.data.schema import TableOptions
 from masklab.data.text import load_text_model
 from masklab.errors import ConfigError, DataError, MaskLabError, RunError, suggest
 from masklab.experiments.budget import default_minutes
 from masklab.experiments.results import SweepResult
-from masklab.experiments.spaces import Space, load_space
+from masklab.experiments.spaces import load_space
 from masklab.experiments.sweep import Request, Runner, Sweep
 from masklab.methods import METHODS, find_method
 from masklab.methods.base import Method
@@ -103,6 +105,8 @@ def compare(
     source = subject if catalog.is_file_name(subject) and not is_known else None
     if source:
         name = catalog.name_for_file(source)
+        draft = read_dataset(location, name, source, options)
+        get_dataset = partial(write_dataset, location, draft)
     else:
         catalog.check_available(location, name)
         if flags := options.flags():
@@ -110,13 +114,7 @@ def compare(
                 f"{flags[0]} applies to a file, and {name} is a dataset with its options settled. "
                 "Leave it out, or name the file."
             )
-
-    def get_dataset() -> PreparedDataset:
-        return (
-            prepare_dataset(location, name, source, options)
-            if source
-            else open_dataset(location, name)
-        )
+        get_dataset = partial(open_dataset, location, name)
 
     _, results = _run(settings, name, get_dataset, replace(ask, always_bounded=True), location)
     errors = [result for result in results if isinstance(result, MaskLabError)]
@@ -158,16 +156,17 @@ def _run(
         }
         methods = ", ".join(method.name for method in spaces)
         say(f"Sweeping {methods} on {name}, on {site}, with the store {store}.")
-        for method, space in spaces.items():
-            _load_text_models(method, space, name)
+        if site.capacity.n_nodes > 1 and store.is_local:
+            say(f"Every node must see {store}. If one cannot, use an s3:// store.", "yellow")
+        encodings = {e for method, space in spaces.items() for e in space.encodings(method, name)}
+        for text_model in filter(None, {encoding.text_model for encoding in encodings}):
+            load_text_model(text_model)
         dataset = get_dataset()
         introduce(dataset)
-        minutes = ask.minutes
-        if minutes is None and ask.always_bounded:
-            minutes = default_minutes(dataset.n_cells, len(spaces))
-        if minutes and len(spaces) > 1:
-            share = duration_text(60 * minutes / len(spaces))
-            say(f"Time bound: {minutes:g} minutes, {share} for each method. --minutes changes it.")
+        with bar("Preprocessing") as update:  # before any method's clock runs
+            for index, encoding in enumerate(encodings):
+                update(index / len(encodings), f"scaling: {encoding.scaling}")
+                encode(dataset, encoding)
 
         plan = []
         for method, space in spaces.items():
@@ -180,7 +179,6 @@ def _run(
                 name=ask.name,
                 score_test=ask.score_test,
             )
-            request.job(space.start)  # preprocesses, before any method's clock runs
             placement = place(
                 site.capacity,
                 distributed=method.distributed,
@@ -190,17 +188,17 @@ def _run(
                 gpus=gpus,
             )
             plan.append((request, placement))
+        minutes = ask.minutes
+        if minutes is None and ask.always_bounded:
+            on_ray_train = any(placement.workers for _, placement in plan)
+            minutes = default_minutes(dataset.n_cells, len(plan), on_ray_train=on_ray_train)
+        if minutes and ask.always_bounded:
+            share = duration_text(60 * minutes / len(plan))
+            say(f"Time bound: {minutes:g} minutes, {share} for each method. --minutes changes it.")
         with site.ray(store, [placement for _, placement in plan]) as (scratch, dashboard):
             if dashboard:
                 say(f"Ray dashboard: {dashboard}")
             return dataset, _sweep_in_turn(plan, minutes, scratch)
-
-
-def _load_text_models(method: type[Method[Any]], space: Space, dataset: str) -> None:
-    first = method.configure(space.fixed | space.start, dataset=dataset).encoding().text_model
-    others = space.dimensions.get("text_model")
-    for text_model in filter(None, [first, *(others if isinstance(others, list) else [])]):
-        load_text_model(text_model)
 
 
 def _sweep_in_turn(

@@ -42,6 +42,7 @@ LOCAL = {
     "RAY_GRAFANA_HOST": "DISABLED",
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one process fewer for each run
     "RAY_worker_niceness": "0",  # trials run against a clock
     "RAY_idle_worker_killing_time_threshold_ms": str(10**9),  # a new worker imports for seconds
 }

@@ -10,8 +10,7 @@ from masklab.data.encoded import PARTS, Arrays, from_arrow, join
 from masklab.data.rows import MemoryRows, Rows, StreamedRows
 from masklab.runs.fit import Job
 
-KEEP_CELLS = 250_000_000  # a worker keeps its share in memory up to this size, about 1 GB
-CELLS_PER_BLOCK = 16_000_000  # of a longer stream, shuffled together
+CELLS_PER_BLOCK = 16_000_000  # of a stream, shuffled together
 
 
 def read_datasets(job: Job) -> dict[str, ray.data.Dataset]:
@@ -41,7 +40,7 @@ class ExactValidation(ray.train.DataConfig):
         return shares
 
 
-def worker_rows(job: Job, part: str, *, n_workers: int, keep_cells: int) -> Rows:
+def worker_rows(job: Job, part: str, *, keep: bool) -> Rows:
     shard = ray.train.get_dataset_shard(part)
     n_columns = len(job.dataset.schema.features)
 
@@ -49,7 +48,7 @@ def worker_rows(job: Job, part: str, *, n_workers: int, keep_cells: int) -> Rows
         size = max(1, CELLS_PER_BLOCK // n_columns)
         return map(from_arrow, shard.iter_batches(batch_size=size, batch_format="pyarrow"))
 
-    if job.dataset.rows[part] * n_columns / n_workers > keep_cells:
+    if not keep:
         return StreamedRows(blocks)
     kept = list(blocks())  # each further pass would cost seconds of Ray Data's start-up
     return MemoryRows(join(kept)) if kept else StreamedRows(list)

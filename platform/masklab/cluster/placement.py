@@ -10,6 +10,7 @@ import yaml
 from masklab.errors import ConfigError, first_line
 
 LARGE_TABLE_CELLS = 50_000_000  # above this, no copy of the table in every trial's memory
+KEPT_CELLS = 250_000_000  # a Ray Train worker keeps a share of up to about 1 GB in memory
 MAX_SLOTS = 8  # with more trials at once, Optuna has too few results to learn from
 MAX_THREADS = 8
 
@@ -82,6 +83,7 @@ class Placement:
     cpus: float  # for each worker or actor
     gpus: float
     slots: int  # runs at a time
+    keeps_rows: bool = True  # or has them streamed anew on every pass
 
     @property
     def threads(self) -> int:
@@ -161,4 +163,5 @@ def place(
     on_node = capacity.cpus_per_gpu * gpus if gpus else capacity.node_cpus
     cpus = min(share, max(on_node / 2, on_node - 1), MAX_THREADS)
     cpus = math.floor(cpus) if cpus >= 1 else math.floor(cpus * 100) / 100
-    return Placement(workers=workers, cpus=cpus, gpus=gpus, slots=slots)
+    keeps_rows = n_cells / workers <= KEPT_CELLS
+    return Placement(workers=workers, cpus=cpus, gpus=gpus, slots=slots, keeps_rows=keeps_rows)

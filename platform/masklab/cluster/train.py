@@ -13,7 +13,7 @@ import torch.distributed as dist
 from ray.train.torch import TorchConfig, TorchTrainer
 from ray.train.torch.config import _TorchBackend
 
-from masklab.cluster.data import KEEP_CELLS, ExactValidation, read_datasets, worker_rows
+from masklab.cluster.data import ExactValidation, read_datasets, worker_rows
 from masklab.cluster.placement import Placement
 from masklab.runs.fit import Job, explain, fit
 from masklab.runs.spec import RunRecord
@@ -31,7 +31,6 @@ def fit_on_workers(
     *,
     report: Report,
     callbacks: list[Any] | None = None,
-    keep_cells: int = KEEP_CELLS,
 ) -> RunRecord:
     """`report` is called on every worker. A failure is a record too."""
 
@@ -43,8 +42,7 @@ def fit_on_workers(
             device=ray.train.torch.get_device(),
         )
         train, val = (
-            worker_rows(job, part, n_workers=world.size, keep_cells=keep_cells)
-            for part in ("train", "val")
+            worker_rows(job, part, keep=placement.keeps_rows) for part in ("train", "val")
         )
         fit(job, train, val, world=world, report=report)
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from masklab.config import check_name, slug
 from masklab.data.prepared import (
+    Draft,
     OnRows,
     PreparedDataset,
     find_dataset,
@@ -16,7 +17,7 @@ from masklab.data.sources.adult import read_adult
 from masklab.data.sources.files import read_file
 from masklab.data.sources.tabred import TABRED, locate, read_tabred
 from masklab.data.sources.toy import make_toy
-from masklab.data.splits import Split, draw_split
+from masklab.data.splits import Split, check_split, draw_split
 from masklab.errors import DataError, suggest
 from masklab.storage import Location
 
@@ -58,8 +59,12 @@ def prepare(
     options: TableOptions | None = None,
     on_rows: OnRows | None = None,
 ) -> PreparedDataset:
-    """Read, check and only then write, so that bad input leaves the store as it was."""
-    name, options = short_name(name), options or TableOptions()
+    return write_dataset(store, read(store, name, source, options or TableOptions()), on_rows)
+
+
+def read(store: Location, name: str, source: str | None, options: TableOptions) -> Draft:
+    """Writes nothing, so that bad input leaves the store as it was."""
+    name = short_name(name)
     if source is None and find_dataset(store, name) and name not in BUILT_IN:
         raise DataError(
             f"{name} is prepared already. To prepare it anew, name its file with --from."
@@ -72,7 +77,8 @@ def prepare(
     else:
         table = read_file(source, options)
         split = draw_split(table)
-    return write_dataset(store, name, table, split, on_rows)
+    check_split(table, split)
+    return Draft(name, table, split)
 
 
 def open_dataset(store: Location, name: str, on_rows: OnRows | None = None) -> PreparedDataset:

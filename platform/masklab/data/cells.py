@@ -16,6 +16,8 @@ GAPS = ("", "?", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "null", "<NA>"
 # Beside numbers these can only be gaps. Beside words they may be real levels.
 GAPS_AMONG_NUMBERS = ("none", "na", "null", "nat", "-", "--", "\u2013", "\u2014", ".", "#div/0!")
 
+# So few odd cells among so many numbers are more likely slips than codes, so the user is asked.
+MAX_STRAYS, MIN_QUANTITY_LEVELS = 3, 20
 MAX_LEVELS_COMPARED = 10_000
 
 _UNIT = r"^([-+]?)[$€£¥] ?| ?[$€£¥%]$"
@@ -50,12 +52,21 @@ def is_text(values: pa.Array) -> bool:
     return pa.types.is_string(kind) or pa.types.is_large_string(kind)
 
 
-def as_text(values: pa.Array, missing: Iterable[str] = ()) -> pa.Array:
+def gap_tokens(missing: tuple[str, ...], not_missing: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(token for token in GAPS if token not in not_missing) + missing
+
+
+def as_text(values: pa.Array, gaps: Iterable[str] = GAPS) -> pa.Array:
     """Cells as trimmed text with gaps as nulls. The number 1.0 becomes "1"."""
     text = pc.utf8_trim_whitespace(values.cast(pa.large_string()))
     if not _all(pc.string_is_ascii(text)):
         text = pc.utf8_normalize(text, form="NFC")  # "é" as one code point or two
-    return _blank(text, pc.is_in(text, pa.array([*GAPS, *missing], text.type)))
+    tokens = pa.array(list(gaps), text.type)
+    text = _blank(text, pc.is_in(text, tokens))
+    if _all(pc.match_substring_regex(text.unique(), r"^-?\d+(\.\d+)?$")):
+        text = pc.replace_substring_regex(text, r"\.0$", "")  # pandas writes codes with gaps so
+        text = _blank(text, pc.is_in(text, tokens))
+    return text
 
 
 def _bare(text: pa.Array) -> pa.Array:
@@ -66,7 +77,7 @@ def _bare(text: pa.Array) -> pa.Array:
 
 
 def settle_decimal(
-    columns: dict[str, pa.Array], missing: Iterable[str], *, commas_likely: bool
+    columns: dict[str, pa.Array], gaps: Iterable[str], *, commas_likely: bool
 ) -> DecimalMark:
     """The file's decimal mark, from the columns that can be read in one way only.
 
@@ -77,7 +88,7 @@ def settle_decimal(
     for name, values in columns.items():
         if not is_text(values):
             continue
-        cells = _bare(as_text(values.unique(), missing)).drop_null()
+        cells = _bare(as_text(values.unique(), gaps)).drop_null()
         marked = cells.filter(pc.match_substring_regex(cells, "[.,]"))
         if not len(marked):
             continue
@@ -102,16 +113,21 @@ def settle_decimal(
 
 
 def read_column(
-    name: str, values: pa.Array, *, missing: tuple[str, ...], decimal: DecimalMark
+    name: str,
+    values: pa.Array,
+    *,
+    gaps: tuple[str, ...],
+    decimal: DecimalMark,
+    as_number: bool = False,
 ) -> Column:
     """Settle a column's type over all of its cells."""
     kind = values.type
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return Column(_days(values), "date")
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
-        return _finite(name, values.cast(pa.float64(), safe=False), missing)
-    text = as_text(values, missing)
-    if not is_text(values):  # booleans and declared categories
+        return _finite(name, values.cast(pa.float64(), safe=False), gaps)
+    text = as_text(values, gaps)
+    if not (is_text(values) or as_number):  # booleans and declared categories
         return Column(text, "text")
 
     encoded = text.dictionary_encode()  # each distinct cell is parsed once
@@ -120,19 +136,41 @@ def read_column(
     if cells.null_count == len(cells):
         return Column(text, "text")
     if _all(is_number):
-        if len(codes := cells.filter(pc.match_substring_regex(cells, _CODE))):
-            note = f"{name!r} is read as categories: it holds codes such as {codes[0].as_py()!r}."
-            return Column(text, "text", note)
+        codes = cells.filter(pc.match_substring_regex(cells, _CODE))
+        if len(codes) and not as_number:
+            return Column(text, "text", _explain_codes(name, codes, len(cells)))
         thousands = "," if decimal == "." else r"\."
         plain = pc.replace_substring_regex(cells, rf"{thousands}|{_THIN_MARKS}|^\+", "")
         numbers = pc.replace_substring(plain, ",", ".").cast(pa.float64())
-        return _finite(name, numbers.take(encoded.indices), missing)
+        return _finite(name, numbers.take(encoded.indices), gaps)
+    if as_number:
+        word = encoded.dictionary.filter(pc.invert(is_number))[0].as_py()
+        raise DataError(
+            f"--numeric: {name!r} holds {word!r}. If that marks a gap, pass --missing {word!r}."
+        )
     if _all(pc.match_substring_regex(cells, _ISO_DATE)):
         return Column(_parse_dates(name, cells).take(encoded.indices), "date")
     words = encoded.dictionary
-    return Column(
-        text, "text", _explain_strays(name, words, is_number) or _explain_twins(name, words)
-    )
+    note = _explain_strays(name, words, is_number) or _explain_twins(name, words)
+    return Column(text, "text", note or _explain_na(name, values, words))
+
+
+def _explain_codes(name: str, codes: pa.Array, n_levels: int) -> str:
+    example = codes[0].as_py()
+    if len(codes) <= MAX_STRAYS and n_levels > MIN_QUANTITY_LEVELS:
+        raise DataError(
+            f"Column {name!r} holds numbers, but {example!r} looks like a code. "
+            f"Pass --numeric {name!r} or --categorical {name!r}."
+        )
+    return f"{name!r} is read as categories: it holds codes such as {example!r}. See --numeric."
+
+
+def _explain_na(name: str, raw: pa.Array, words: pa.Array) -> str | None:
+    """Among abbreviations, NA may be North America."""
+    dropped = "NA" in raw.unique().to_pylist() and "NA" not in words.to_pylist()
+    if dropped and _all(pc.match_substring_regex(words, "^[A-Z]{2,5}$")):
+        return f"'NA' in {name!r} is read as a gap. If it is a level, pass --not-missing NA."
+    return None
 
 
 def find_twins(words: pa.Array) -> tuple[str, str] | None:
@@ -157,7 +195,7 @@ def _explain_strays(name: str, cells: pa.Array, is_number: pa.Array) -> str | No
     if n_numbers <= len(strays):
         return None
     example = strays[0].as_py()
-    if len(strays) <= 3 and n_numbers > 20:
+    if len(strays) <= MAX_STRAYS and n_numbers > MIN_QUANTITY_LEVELS:
         raise DataError(
             f"Column {name!r} holds numbers, but also {example!r}. If that marks a gap, pass "
             f"--missing {example!r}; if the column holds codes, pass --categorical {name!r}."
@@ -165,8 +203,8 @@ def _explain_strays(name: str, cells: pa.Array, is_number: pa.Array) -> str | No
     return f"{name!r} is read as categories: beside numbers it holds text such as {example!r}."
 
 
-def _finite(name: str, numbers: pa.Array, missing: tuple[str, ...]) -> Column:
-    sentinels = [float(token) for token in missing if re.fullmatch(r"[-+]?\d+\.?\d*", token)]
+def _finite(name: str, numbers: pa.Array, gaps: tuple[str, ...]) -> Column:
+    sentinels = [float(token) for token in gaps if re.fullmatch(r"[-+]?\d+\.?\d*", token)]
     is_sentinel = pc.is_in(numbers, pa.array(sentinels, pa.float64()))
     n_infinite = pc.sum(pc.is_inf(numbers)).as_py()
     note = f"{name!r} has {n_infinite:,} infinite values, read as gaps." if n_infinite else None

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from masklab.data.cells import Column, as_text, find_twins, read_column, settle_decimal
+from masklab.data.cells import Column, as_text, find_twins, gap_tokens, read_column, settle_decimal
 from masklab.data.schema import ROW_ID, ParseRecipe, Roles, Schema, TableOptions, TypedTable
 from masklab.errors import DataError, suggest
 from masklab.metrics import Task
@@ -39,14 +39,14 @@ def infer(raw: pa.Table, options: TableOptions, notes: tuple[str, ...] = ()) -> 
     as_codes = {find_column(name, names, "--categorical") for name in options.categorical}
     as_codes |= {roles[role] for role in ("id", "group") if role in roles}
     as_codes -= {roles.get("time"), roles.get("weight")}
+    as_numbers = {find_column(name, names, "--numeric") for name in options.numeric}
+    gaps = gap_tokens(options.missing, options.not_missing)
     to_parse = {name: values for name, values in kept.items() if name not in as_codes}
-    decimal = options.decimal or settle_decimal(
-        to_parse, options.missing, commas_likely=commas_likely
-    )
+    decimal = options.decimal or settle_decimal(to_parse, gaps, commas_likely=commas_likely)
     columns = {
-        name: read_column(name, values, missing=options.missing, decimal=decimal)
+        name: read_column(name, values, gaps=gaps, decimal=decimal, as_number=name in as_numbers)
         if name in to_parse
-        else Column(as_text(values, options.missing), "text")
+        else Column(as_text(values, gaps), "text")
         for name, values in kept.items()
     }
     _check_roles(columns, roles)
@@ -61,7 +61,12 @@ def infer(raw: pa.Table, options: TableOptions, notes: tuple[str, ...] = ()) -> 
             task=task,
             log_target=options.log_target,
             roles=Roles(**roles),
-            parsing=ParseRecipe(missing=options.missing, decimal=decimal, dates=dates),
+            parsing=ParseRecipe(
+                missing=options.missing,
+                not_missing=options.not_missing,
+                decimal=decimal,
+                dates=dates,
+            ),
         ),
         notes=(
             *notes,
@@ -125,7 +130,7 @@ def _check_roles(columns: dict[str, Column], roles: dict[str, str]) -> None:
 def _read_target(name: str, column: Column, options: TableOptions) -> tuple[Task, Column]:
     levels = column.values.drop_null().unique()
     if len(levels) < 2:
-        held = f"only {as_text(levels)[0].as_py()!r}" if len(levels) else "no values"
+        held = f"only {as_text(levels, ())[0].as_py()!r}" if len(levels) else "no values"
         raise DataError(
             f"The target {name!r} has {held}, so there is nothing to learn. "
             "Check --target, and that the file holds rows of at least two outcomes."
@@ -163,7 +168,7 @@ def _read_target(name: str, column: Column, options: TableOptions) -> tuple[Task
             f"{name!r} has {len(levels)} distinct whole numbers, read as classes. "
             "Pass --task regression if they are amounts."
         )
-    return task, Column(as_text(column.values), "text", note)
+    return task, Column(as_text(column.values, ()), "text", note)
 
 
 def _check_classes(name: str, labels: pa.Array) -> None:

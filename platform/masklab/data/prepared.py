@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from masklab.config import Document, slug
 from masklab.data.schema import ROW_ID, Origin, Schema, TypedTable, labelled
-from masklab.data.splits import Split, check_split
+from masklab.data.splits import Split
 from masklab.errors import StoreError
 from masklab.storage import Location
 
@@ -86,15 +86,28 @@ def stored_datasets(store: Location) -> list[PreparedDataset]:
     return [PreparedDataset(store, info) for info in infos]
 
 
-def write_dataset(
-    store: Location, name: str, table: TypedTable, split: Split, on_rows: OnRows | None = None
-) -> PreparedDataset:
+@dataclass(frozen=True)
+class Draft:
+    """A table that has been read and checked, but not yet stored."""
+
+    name: str
+    table: TypedTable
+    split: Split
+
+
+def write_dataset(store: Location, draft: Draft, on_rows: OnRows | None = None) -> PreparedDataset:
     """Shard a table under a name. Whatever had that name stays in the store, unnamed."""
-    check_split(table, split)
-    schema = table.schema
+    name, table, split = draft.name, draft.table, draft.split
+    schema, notes = table.schema, table.notes + split.notes
     if schema.task != "regression":
         seen = table.rows[schema.target].take(split.parts["train"]).unique().to_pylist()
         schema = schema.model_copy(update={"classes": _in_order(seen)})
+        labels = table.rows[schema.target].drop_null().unique().to_pylist()
+        if unseen := sorted(set(labels) - set(seen)):
+            notes += (
+                f"No training row has the class {', '.join(map(repr, unseen[:5]))}, "
+                "so every method gets those rows wrong.",
+            )
     sizes = {
         part: len(split.parts.get(part, ())) for part in ("train", "val", "test", "unlabelled")
     }
@@ -104,7 +117,7 @@ def write_dataset(
         origin=table.origin,
         table=schema,
         splits={DEFAULT_SPLIT: SplitInfo(recipe=split.recipe, rows=sizes)},
-        notes=table.notes + split.notes,
+        notes=notes,
     )
     dataset = PreparedDataset(store, info)
     rows = table.rows.append_column(ROW_ID, pa.array(np.arange(len(table.rows))))

@@ -29,7 +29,9 @@ class TableOptions:
     decimal: DecimalMark | None = None
     drop: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
+    numeric: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()
+    not_missing: tuple[str, ...] = ()
 
     def flags(self) -> list[str]:
         """The flags that were given."""
@@ -49,6 +51,7 @@ class ParseRecipe(Document):
     """How text became values, so that later rows can be read the same way."""
 
     missing: tuple[str, ...] = ()  # beyond the usual spellings of a gap
+    not_missing: tuple[str, ...] = ()  # usual spellings that are real levels here
     decimal: DecimalMark = "."
     dates: tuple[str, ...] = ()  # numeric columns that hold days since 1970
 

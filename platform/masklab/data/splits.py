@@ -68,6 +68,11 @@ def draw_split(table: TypedTable) -> Split:
         "test": np.flatnonzero(has_label & (side == TEST)),
         "unlabelled": np.flatnonzero(~has_label & (side == TRAIN)),
     }
+    if roles.time and roles.group and not (len(parts["val"]) and len(parts["test"])):
+        raise DataError(
+            f"The latest rows hold no new {roles.group!r}, so --time and --group together leave "
+            "nothing to score. Leave out one of them."
+        )
     notes = []
     if n_repeats := int((has_label & (side == LEFT_OUT)).sum()):
         notes.append(f"{n_repeats:,} rows are left out: an earlier part has their {roles.group!r}.")

@@ -71,6 +71,7 @@ class Budget:
         return self.end - scoring - MARGIN
 
 
-def default_minutes(n_cells: int, n_methods: int) -> float:
+def default_minutes(n_cells: int, n_methods: int, *, on_ray_train: bool = False) -> float:
     """`compare`'s bound: 0.8 minutes a method per 400,000 training cells, up to two hours."""
-    return round(n_methods * min(120.0, 0.8 * math.ceil(n_cells / 400_000)), 1)
+    least = 6.0 if on_ray_train else 0.0  # each run spends half a minute or more on starting
+    return round(n_methods * min(120.0, max(least, 0.8 * math.ceil(n_cells / 400_000))), 1)

@@ -76,16 +76,21 @@ def build_leaderboard(store: Location, names: Sequence[str] = ()) -> Leaderboard
             notes.append(f"{dataset.label} has changed since its sweeps ran. Sweep it again.")
 
     ranked = [board for board in boards.values() if board.rows]
-    methods = {row.method for board in ranked for row in board.rows}
-    complete = [board for board in ranked if len(board.rows) == len(methods)]
+    present = {board.name: {row.method for row in board.rows} for board in ranked}
+    # A named sweep on one dataset must not cost the others their place in the mean.
+    named = {result.name for result in results if result.name != result.method}
+    everywhere = {name for name in named if all(name in rows for rows in present.values())}
+    methods = {name for rows in present.values() for name in rows} - named | everywhere
+    complete = [board for board in ranked if methods <= present[board.name]]
     for board in ranked:
-        if absent := sorted(methods - {row.method for row in board.rows}):
+        if absent := sorted(methods - present[board.name]):
             notes.append(
                 f"{board.label} is left out of the mean rank: it lacks {', '.join(absent)}."
             )
     overall = [
         Overall(
-            method=method, mean_rank=statistics.fmean(_shared_rank(b, method) for b in complete)
+            method=method,
+            mean_rank=statistics.fmean(_shared_rank(b, method, methods) for b in complete),
         )
         for method in (methods if complete else ())
     ]
@@ -132,6 +137,7 @@ def _board(dataset: PreparedDataset, results: list[SweepResult]) -> Board:
     ]
     notes = [
         f"{name}'s latest sweep is not ranked. {result.error or 'It ran with --no-test.'}"
+        + (" Its row is from an earlier sweep." if name in scored else "")
         for name, result in latest.items()
         if not result.test
     ]
@@ -164,7 +170,8 @@ def _remarks(result: SweepResult) -> list[str]:
     return [f"{n} {noun}{'s' * (n > 1)} {what}" for what, (noun, n) in counts.items() if n]
 
 
-def _shared_rank(board: Board, method: str) -> float:
+def _shared_rank(board: Board, method: str, among: set[str]) -> float:
     """Tied methods share the mean of the places that they fill."""
-    rank = next(row.rank for row in board.rows if row.method == method)
-    return rank + (sum(row.rank == rank for row in board.rows) - 1) / 2
+    ranks = {row.method: row.rank for row in board.rows if row.method in among}
+    n_better = sum(rank < ranks[method] for rank in ranks.values())
+    return n_better + (sum(rank == ranks[method] for rank in ranks.values()) + 1) / 2

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
@@ -12,6 +13,7 @@ from pydantic import ValidationError
 
 import masklab
 from masklab.config import Settings
+from masklab.data.preprocessing import Encoding
 from masklab.errors import ConfigError, SettingsClash, first_line, suggest
 from masklab.methods.base import PRESET, Method
 
@@ -59,6 +61,16 @@ class Space:
         return math.prod(
             len(d) if isinstance(d, list) else math.inf for d in self.dimensions.values()
         )
+
+    def encodings(self, method: type[Method[Any]], dataset: str) -> set[Encoding]:
+        """What the start asks of preprocessing, and what each single choice would."""
+        choices = [(k, d) for k, d in self.dimensions.items() if isinstance(d, list)]
+        found = set()
+        for change in [{}, *({key: value} for key, values in choices for value in values)]:
+            with suppress(SettingsClash):
+                point = self.fixed | self.start | change
+                found.add(method.configure(point, dataset=dataset).encoding())
+        return found
 
     def to_json(self) -> Point:
         dimensions = {
@@ -191,7 +203,7 @@ def _typed(method: type[Method[Any]], key: str, value: Any, source: str) -> Any:
     try:
         config = method.configure({key: value}, source=source).config
     except SettingsClash:  # with another setting's default, which the space may change too
-        return int(value) if _is_integer(method, key) else value
+        return int(float(value)) if _is_integer(method, key) else value
     return value if key == PRESET else getattr(config, key)
 
 

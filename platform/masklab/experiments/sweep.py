@@ -130,7 +130,8 @@ class Sweep:
                 continue
             self._start_times[job.attempt] = now
             # The first trial may use all the time, so it must leave some to score its own model.
-            return replace(job, deadline=deadline, n_rows_after=self._n_test_rows * is_first)
+            n_rows_after = self._n_test_rows if is_first else 0
+            return replace(job, deadline=deadline, n_rows_after=n_rows_after, optional=not is_first)
         return None
 
     def hand_in(self, record: RunRecord) -> None:

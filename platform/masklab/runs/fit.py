@@ -45,6 +45,7 @@ class Job:
     threads: int = 1
     deadline: float | None = None  # as time.time()
     n_rows_after: int = 0
+    optional: bool = True  # if so, and it starts after its deadline, it does not train at all
     attempt: str = field(default_factory=new_attempt)
 
     def commit(self, status: Status, **fields: Any) -> RunRecord:
@@ -91,16 +92,21 @@ def make_job(dataset: PreparedDataset, method: Method[Any], *, seed: int, thread
 def fit_here(job: Job, report: Callable[[Progress], None] = lambda _: None) -> RunRecord:
     """Fit in this process, with the table in memory. A failure is a record too."""
     try:
-        return fit(job, *_rows_in_memory(job.encoded), world=World(), report=report)
+        record = fit(job, *_rows_in_memory(job.encoded), world=World(), report=report)
     except Exception as error:
         return job.commit("failed", error=explain(error))
+    assert record is not None
+    return record
 
 
 def fit(
     job: Job, train: Rows, val: Rows, *, world: World, report: Callable[[Progress], None]
-) -> RunRecord:
-    """Fit on this worker's rows. The first worker saves the model and commits the record."""
+) -> RunRecord | None:
+    """Fit on this worker's rows. The first worker alone saves the model and commits a record."""
     started, dataset = time.time(), job.dataset
+    if job.optional and job.deadline and max(world.gather(started)) > job.deadline:
+        # One step of training would pass for a result.
+        return job.commit("pruned", stopped_by="clock") if world.rank == 0 else None
     method = find_method(job.spec.method).configure(job.spec.config)
     preprocessor = Preprocessor.load(job.encoded.folder)
     data = TuningData(
@@ -122,7 +128,7 @@ def fit(
     if not np.isfinite(outcome.validation.values).all():
         raise RunError("The model predicts values that are not finite. Lower its learning rate.")
     if world.rank:
-        return RunRecord(spec=job.spec, attempt=job.attempt, dataset=dataset.label, status="done")
+        return None
 
     environment = _versions() | {"device": world.device.type, "workers": str(world.size)}
     folder = artifacts(dataset.store, job.spec, job.attempt)
