@@ -27,7 +27,8 @@ def head(tmp_path_factory):
             started = psutil.Process(process.pid).children(recursive=True)
         finally:
             process.terminate()
-    assert process.returncode == 0
+            rest, _ = process.communicate(timeout=60)
+    assert (process.returncode, rest) == (0, "")
     assert not [p for p in started if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
 
 

@@ -8,6 +8,7 @@ import sys
 import time
 import uuid
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -149,7 +150,11 @@ def test_two_streaming_workers_score_each_row_once_and_stay_on_loopback(
 def test_ctrl_c_leaves_no_process_and_no_traceback(dataset):
     settings = SMALL["met"] | {"epochs": 10**7, "max_steps": 10**9, "patience": 10**7}
     words = command("sweep", "met", "signal", "--store", dataset.store, *set_flags(settings))
-    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, env=environment()) as driver:
+    # Started in the background, a process inherits an ignored SIGINT, and no terminal's does.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(
+        words, stderr=subprocess.PIPE, text=True, env=environment(), preexec_fn=listen
+    ) as driver:
         try:
             for line in driver.stderr:
                 if "searching" in line:
