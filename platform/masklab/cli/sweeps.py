@@ -246,7 +246,7 @@ def _sweep_one(request: Request, placement: Placement, runner: Runner) -> SweepR
                 if sweep.best
                 else ""
             )
-            update(sweep.share_done, f"{sweep.phase}, {n_told} trials ended{best}")
+            update(sweep.share_done, f"{sweep.phase}, trials ended: {n_told}{best}")
 
         sweep = Sweep(request, runner, watch)
         bound = f" in {duration_text(60 * request.minutes)}" if request.minutes else ""

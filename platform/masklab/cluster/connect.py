@@ -44,8 +44,13 @@ LOCAL = {
     "NCCL_SOCKET_IFNAME": "lo",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one process fewer for each run
     "RAY_worker_niceness": "0",  # trials run against a clock
-    "RAY_idle_worker_killing_time_threshold_ms": str(10**9),  # a new worker imports for seconds
 }
+_IDLE_LIFETIME = "RAY_idle_worker_killing_time_threshold_ms"
+
+
+def workers_stay_warm() -> bool:
+    """Whether idle workers are kept, with their imports, until this command's Ray stops."""
+    return _IDLE_LIFETIME in os.environ and cluster_address() is None
 
 
 def cluster_address() -> str | None:
@@ -79,6 +84,8 @@ def local_ray(
     if str(_PACKAGE.parent) != sysconfig.get_path("purelib"):  # workers do not get sys.path
         paths = [str(_PACKAGE.parent), os.environ.get("PYTHONPATH")]
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    if not dashboard:  # so no Ray Train, each run of which would leave a worker that none reuses
+        os.environ[_IDLE_LIFETIME] = str(10**9)
     earlier = set(psutil.Process().children(recursive=True))
     with tempfile.TemporaryDirectory(prefix="masklab-") as home:
         try:

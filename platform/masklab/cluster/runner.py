@@ -9,7 +9,7 @@ from typing import Any, cast
 import ray
 from ray.util.queue import Queue
 
-from masklab.cluster.connect import cluster_address
+from masklab.cluster.connect import workers_stay_warm
 from masklab.cluster.placement import Placement
 from masklab.data.prepared import PreparedDataset
 from masklab.errors import RunError
@@ -28,7 +28,7 @@ class RayRunner:
     def __init__(self, placement: Placement, scratch: Location, cold_start: float = 0.0) -> None:
         self.placement, self.scratch, self.cold_start = placement, scratch, cold_start
         self.slots, self.threads = placement.slots, placement.threads
-        self.stays_warm = cluster_address() is None
+        self.stays_warm = workers_stay_warm()
         self.starts_anew = placement.workers > 0
 
     def search(self, sweep: Sweep) -> None:
