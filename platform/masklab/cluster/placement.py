@@ -93,7 +93,8 @@ class Placement:
         if not self.workers:
             return f"in a worker process with {_count(self.cpus, 'CPU')}"
         resource = _count(self.gpus, "GPU") if self.gpus else _count(self.cpus, "CPU")
-        return f"on {_count(self.workers, 'Ray Train worker')} ({resource} per worker), fed by Ray Data"
+        workers = _count(self.workers, "Ray Train worker")
+        return f"on {workers} ({resource} per worker), fed by Ray Data"
 
 
 def _count(number: float, noun: str) -> str:
