@@ -111,13 +111,17 @@ def simulate(minutes, cost):
 
 
 def test_a_tighter_bound_costs_trials_first_and_then_seeds():
-    plans = [simulate(minutes, cost=60)[:2] for minutes in (10, 5, 3.2, 2.2, 0.5)]
+    plans = [simulate(minutes, cost=60)[:2] for minutes in (10, 5, 3.2, 2, 0.5)]
     assert plans == [(8, 3), (3, 3), (1, 3), (1, 2), (1, 1)]
 
 
-def test_a_slow_new_winner_stops_running_trials_in_time_for_its_seeds():
-    budget, slow = Budget(start=0, end=120, seeds=3, slots=2, cold_start=5), Cost(fit=40, scoring=1)
-    assert len(budget.rerun_deadlines(budget.hard_stop(slow, keep_seeds=True), slow)) == 2
+@pytest.mark.parametrize("seconds", [3, 40])
+def test_a_new_winner_stops_running_trials_in_time_for_its_seeds(seconds):
+    budget, slow = (
+        Budget(start=0, end=120, seeds=3, slots=2, cold_start=5),
+        Cost(fit=seconds, scoring=1),
+    )
+    assert len(budget.rerun_deadlines(budget.hard_stop(slow, keep_seeds=True) + 3, slow)) == 2
     assert not budget.rerun_deadlines(budget.hard_stop(slow, keep_seeds=False), slow)
 
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 MARGIN = 1.0  # seconds kept back for writing results
 GRACE = 5.0  # past the end, for a first trial, rather than end with nothing
+STOPPING = 2.0  # seconds that Tune takes to end running trials
+LEAST_RERUN = 0.6  # share of the winner's time in which a seed is still worth running
 SHORTEST_TRIAL = 1.0
 
 
@@ -38,8 +40,9 @@ class Budget:
         """
         if best is None:
             return self.end + GRACE
-        reruns = keep_seeds * self._waves * 0.9 * best.fit
-        return self.search_end(best) + (-reruns if reruns else MARGIN)
+        if keep_seeds and self._waves:
+            return self.search_end(best) - STOPPING - self._waves * best.fit
+        return self.search_end(best) + MARGIN
 
     def trial_deadline(self, now: float, best: Cost | None, finished: list[float]) -> float | None:
         """For a trial after the first, or None if it would take the time of the seeds.
@@ -47,7 +50,7 @@ class Budget:
         There must be time to rerun the winner, be it this trial or the best so far.
         """
         now = max(now, self.start + self.cold_start)  # no trial trains before that
-        left = self.search_end(best) - now
+        left = self.search_end(best) - STOPPING - now
         allowed = min(
             left / (1 + self._waves), left - self._waves * 1.1 * (best.fit if best else 0)
         )
@@ -56,7 +59,7 @@ class Budget:
 
     def rerun_deadlines(self, now: float, best: Cost) -> list[float]:
         """One for each further seed that fits."""
-        waves = int((self.search_end(best) - now) / (0.8 * best.fit + 1e-3))
+        waves = int((self.search_end(best) - now) / (LEAST_RERUN * best.fit + 1e-3))
         n_reruns = max(0, min(self.seeds - 1, waves * self.slots))
         per_wave = (self._fits_end(best) - now) / max(1, math.ceil(n_reruns / self.slots))
         return [now + per_wave * (index // self.slots + 1) for index in range(n_reruns)]
