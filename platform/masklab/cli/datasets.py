@@ -14,7 +14,9 @@ from masklab.storage import Location, open_store
 
 def table_options(flags: dict[str, Any]) -> TableOptions:
     """`flags` are a command's parsed values, where a repeatable flag is a tuple."""
-    given = {field.name: flags[field.name] for field in fields(TableOptions) if flags[field.name]}
+    given = {
+        field.name: flags[field.name] for field in fields(TableOptions) if flags.get(field.name)
+    }
     return TableOptions(**given)
 
 

@@ -81,14 +81,17 @@ def read(store: Location, name: str, source: str | None, options: TableOptions) 
     return Draft(name, table, split)
 
 
-def open_dataset(store: Location, name: str, on_rows: OnRows | None = None) -> PreparedDataset:
+def open_dataset(
+    store: Location, name: str, on_rows: OnRows | None = None, *, split: str | None = None
+) -> PreparedDataset:
     """A stored dataset. A built-in one is prepared on first use."""
-    return find_dataset(store, short_name(name)) or prepare(store, name, on_rows=on_rows)
+    found = find_dataset(store, short_name(name), split)
+    return found or prepare(store, name, options=TableOptions(split=split), on_rows=on_rows)
 
 
-def check_available(store: Location, name: str) -> None:
+def check_available(store: Location, name: str, split: str | None = None) -> None:
     """Refuse, without reading any rows, a name that open_dataset would not find."""
-    if find_dataset(store, name):
+    if find_dataset(store, name, split):
         return
     if name in TABRED:
         locate(name, _data_folder())

@@ -32,6 +32,7 @@ class TableOptions:
     numeric: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()
     not_missing: tuple[str, ...] = ()
+    split: str | None = None
 
     def flags(self) -> list[str]:
         """The flags that were given."""

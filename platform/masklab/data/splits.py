@@ -10,6 +10,7 @@ from masklab.errors import DataError
 
 Parts = dict[str, np.ndarray]  # "train", "val", "test", "unlabelled": row positions
 
+DEFAULT_SPLIT = "default"
 CUTS = (0.64, 0.80)  # a fifth tests, and a fifth of the rest validates
 MIN_ROWS = 10
 TRAIN, VAL, TEST, LEFT_OUT = range(4)
@@ -19,6 +20,7 @@ TRAIN, VAL, TEST, LEFT_OUT = range(4)
 class Split:
     parts: Parts
     recipe: str  # in words, for the user
+    name: str = DEFAULT_SPLIT  # or one of TabReD's, or a fold's
     notes: tuple[str, ...] = ()
 
 
@@ -31,6 +33,20 @@ def stratified(strata: np.ndarray, cuts: tuple[float, ...] = CUTS) -> np.ndarray
     side = np.empty(len(strata), dtype=np.int8)
     side[order] = np.searchsorted(cuts, (position + 0.5) / np.repeat(sizes, sizes))
     return side
+
+
+def fold_splits(strata: np.ndarray, n_folds: int, recipe: str) -> list[Split]:
+    """Stratified folds. Each tests once, and validates for the fold before it."""
+    order = np.random.default_rng(0).permutation(len(strata))
+    fold = np.empty(len(strata), dtype=np.int16)
+    fold[order[np.argsort(strata[order], kind="stable")]] = np.arange(len(strata)) % n_folds
+    splits = []
+    for index in range(n_folds):
+        test, val = fold == index, fold == (index + 1) % n_folds
+        masks = {"train": ~test & ~val, "val": val, "test": test}
+        parts = {part: np.flatnonzero(mask) for part, mask in masks.items()}
+        splits.append(Split(parts=parts, recipe=recipe, name=f"fold-{index}"))
+    return splits
 
 
 def codes(column: pa.ChunkedArray) -> np.ndarray:
