@@ -26,9 +26,9 @@ def _preparing(name: str) -> Iterator[OnRows]:
         yield lambda n_written, n_rows: update(n_written / n_rows, f"{n_written:,} rows")
 
 
-def open_dataset(store: Location, name: str) -> PreparedDataset:
+def open_dataset(store: Location, name: str, split: str | None = None) -> PreparedDataset:
     with _preparing(name) as on_rows:
-        return catalog.open_dataset(store, name, on_rows)
+        return catalog.open_dataset(store, name, on_rows, split=split)
 
 
 def read_dataset(store: Location, name: str, source: str | None, options: TableOptions) -> Draft:
@@ -83,8 +83,8 @@ def prepare(
     )
 
 
-def describe(name: str, *, store: str | None, as_json: bool) -> None:
-    dataset = open_dataset(open_store(store), name)
+def describe(name: str, *, split: str | None = None, store: str | None, as_json: bool) -> None:
+    dataset = open_dataset(open_store(store), name, split)
     description = profile.describe(dataset)
     if as_json:
         show_json(description)

@@ -6,7 +6,7 @@ from typing import Any
 import ray.data
 import ray.train
 
-from masklab.data.encoded import PARTS, Arrays, from_arrow, join
+from masklab.data.encoded import Arrays, from_arrow, join
 from masklab.data.rows import MemoryRows, Rows, StreamedRows
 from masklab.runs.fit import Job
 
@@ -19,14 +19,14 @@ def read_datasets(job: Job) -> dict[str, ray.data.Dataset]:
             [file.path for file in job.encoded.files(part)],
             filesystem=job.encoded.folder.filesystem,
             partitioning=None,  # a folder named a=b is no column
-            shuffle=ray.data.FileShuffleConfig(seed=job.spec.seed) if part == "train" else None,
+            shuffle=ray.data.FileShuffleConfig(seed=job.spec.seed) if part != "val" else None,
         )
-        for part in PARTS
+        for part in job.parts
     }
 
 
 class ExactValidation(ray.train.DataConfig):
-    """Training rows are shared equally, for equal steps. That drops rows, so the rest are not."""
+    """Rows to train on are shared equally, for equal steps. That drops rows, so "val" is not."""
 
     def configure(
         self, datasets: dict[str, ray.data.Dataset], world_size: int, *_: Any, **__: Any
@@ -34,7 +34,7 @@ class ExactValidation(ray.train.DataConfig):
         shares: list[dict[str, ray.data.DataIterator]] = [{} for _ in range(world_size)]
         for part, dataset in datasets.items():
             dataset.context.execution_options.preserve_order = True  # so that a seed repeats
-            splits = dataset.streaming_split(world_size, equal=part == "train")
+            splits = dataset.streaming_split(world_size, equal=part != "val")
             for share, split in zip(shares, splits, strict=True):
                 share[part] = split
         return shares

@@ -41,10 +41,8 @@ def fit_on_workers(
             size=context.get_world_size(),
             device=ray.train.torch.get_device(),
         )
-        train, val = (
-            worker_rows(job, part, keep=placement.keeps_rows) for part in ("train", "val")
-        )
-        fit(job, train, val, world=world, report=report)
+        rows = [worker_rows(job, part, keep=placement.keeps_rows) for part in job.parts]
+        fit(job, *rows, world=world, report=report)
 
     on_loopback = os.environ.get("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER") == "0"
     resources = {"CPU": placement.cpus} | ({"GPU": placement.gpus} if placement.gpus else {})

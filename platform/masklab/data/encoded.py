@@ -1,6 +1,6 @@
 """The preprocessed copy that training reads: made once, shared by all trials, safe to delete."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,7 @@ from masklab.storage import Location
 
 ENCODING_VERSION = 1  # raise it when the same settings would give other arrays
 PARTS = ("train", "val")
+POOLED = "pooled"  # a further part, if rows lack a target: those and the training rows, without y
 
 Arrays = dict[str, np.ndarray]
 
@@ -32,18 +33,42 @@ class Encoded:
 def encode(dataset: PreparedDataset, encoding: Encoding) -> Encoded:
     """Fit preprocessing and write the arrays, unless that was done before."""
     text_revision = load_text_model(encoding.text_model)[1] if encoding.text_model else None
-    key = digest([ENCODING_VERSION, dataset.split, encoding.model_dump(), text_revision])
+    pooled = [POOLED] if dataset.rows["unlabelled"] else []
+    # It is in the key, so that a folder that was committed without that part is not taken.
+    key = digest([ENCODING_VERSION, dataset.split, encoding.model_dump(), text_revision, *pooled])
     folder = dataset.store / "cache" / dataset.info.fingerprint / key
     if not (folder / "preprocessing.json").exists():
         preprocessor = Preprocessor.fit(dataset.schema, lambda: dataset.shards("train"), encoding)
         if encoding.text_model:
             preprocessor = with_text(preprocessor, encoding.text_model)
-        for part in PARTS:
-            for index, shard in enumerate(dataset.shards(part)):
+        for part in (*PARTS, *pooled):
+            shards = _pooled_shards(dataset) if part == POOLED else dataset.shards(part)
+            for index, shard in enumerate(shards):
                 table = to_arrow(preprocessor.transform(shard))
                 (folder / part / f"{index:05}.parquet").write_table(table)
         preprocessor.save(folder)  # last: this is the commit
     return Encoded(folder)
+
+
+def _pooled_shards(dataset: PreparedDataset) -> Iterator[pa.Table]:
+    """Both parts are shuffled already, so each shard takes the next share of each, and mixes."""
+    parts, random = ("train", "unlabelled"), np.random.default_rng(0)
+    n_shards = sum(len((dataset.folder / part).files(".parquet")) for part in parts)
+    n_shards = max(1, n_shards - 1)  # each part's last may be nearly empty
+    for shares in zip(*(_shares(dataset, part, n_shards) for part in parts), strict=True):
+        shard = pa.concat_tables(shares).drop_columns(dataset.schema.target)
+        yield shard.take(random.permutation(len(shard)))
+
+
+def _shares(dataset: PreparedDataset, part: str, n_shares: int) -> Iterator[pa.Table]:
+    shards = dataset.shards(part)
+    held, (size, n_longer) = next(shards), divmod(dataset.rows[part], n_shares)
+    for index in range(n_shares):
+        n_rows = size + (index < n_longer)
+        while len(held) < n_rows:
+            held = pa.concat_tables([held, next(shards)])
+        yield held.slice(0, n_rows)
+        held = held.slice(n_rows)
 
 
 def to_arrow(arrays: Arrays) -> pa.Table:

@@ -92,4 +92,5 @@ class TuningData:
     val: Rows
     n_train: int  # over all workers
     n_val: int
-    unlabelled: Rows | None = None
+    unlabelled: Rows | None = None  # rows without a target and training rows, mixed; it has no y
+    n_unlabelled: int = 0  # both kinds

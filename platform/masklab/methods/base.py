@@ -47,6 +47,11 @@ class Method(ABC, Generic[ConfigT]):
     def __init__(self, config: ConfigT) -> None:
         self.config = config
 
+    @property
+    def uses_unlabelled(self) -> bool:
+        """Whether `fit` wants `data.unlabelled`, on a dataset that has such rows."""
+        return False
+
     @abstractmethod
     def encoding(self) -> Encoding: ...
 

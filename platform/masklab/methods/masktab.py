@@ -42,6 +42,7 @@ class MaskTabConfig(NetConfig):
         "sum", description="Over a row's hidden cells: sum or mean"
     )
     pretrain_epochs: int = Field(20, ge=1, description="Of pretrain_then_task's first stage")
+    use_unlabelled: bool = Field(True, description="Pretrain on rows without a target too")
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -88,6 +89,7 @@ class MaskTabNetwork(Network):
 
 class MaskTab(NeuralMethod[MaskTabConfig]):
     name = "masktab"
+    version = 2
     Config = MaskTabConfig
 
     def encoding(self) -> Encoding:
@@ -118,6 +120,7 @@ class MaskTab(NeuralMethod[MaskTabConfig]):
             trains=(*body, *heads),
             schedule=config.schedule(epochs=config.pretrain_epochs),
             stop_on="budget",
+            with_unlabelled=config.use_unlabelled,
             time_share=0.5,
         )
         return [task] if config.objective == "task" else [pretrain, task]

@@ -37,6 +37,7 @@ class MetConfig(NetConfig):
     n_decoder_blocks: int = Field(1, ge=1, description="Decoder depth")
     dropout: float = Field(0.1, ge=0, lt=1, description="In the encoder and decoder")
     pretrain_epochs: int = Field(50, ge=0, description="Of reconstruction; 0 is MET-R")
+    use_unlabelled: bool = Field(True, description="Pretrain on rows without a target too")
     adv_weight: float = Field(1.0, ge=0, description="Of the adversarial loss; 0 is MET-S")
     adv_steps: int = Field(2, ge=0, description="Ascent steps on the perturbation")
     epsilon: float = Field(2.0, gt=0, description="Radius of a row's perturbation")
@@ -138,6 +139,7 @@ class MetNetwork(Network):
 
 class Met(NeuralMethod[MetConfig]):
     name = "met"
+    version = 2
     Config = MetConfig
     presets = PRESETS
 
@@ -152,6 +154,7 @@ class Met(NeuralMethod[MetConfig]):
             trains=("autoencoder",),
             schedule=config.schedule(epochs=config.pretrain_epochs),
             stop_on="budget",
+            with_unlabelled=config.use_unlabelled,
             time_share=0.6,
         )
         head = Stage(
@@ -219,4 +222,5 @@ class MetRConfig(MetConfig):
 
 class MetR(Met):
     name = "met-r"
+    version = 1  # it has no pretraining, so not every change to MET's results is one to its own
     Config = MetRConfig

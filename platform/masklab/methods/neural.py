@@ -69,6 +69,10 @@ class NeuralMethod(Method[NetConfigT]):
     @abstractmethod
     def stages(self) -> list[Stage]: ...
 
+    @property
+    def uses_unlabelled(self) -> bool:
+        return any(stage.with_unlabelled for stage in self.stages())
+
     def encoding(self) -> Encoding:
         config = self.config
         return Encoding(

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 import masklab
-from masklab.data.encoded import Encoded, encode
+from masklab.data.encoded import PARTS, POOLED, Encoded, encode
 from masklab.data.prepared import PreparedDataset
 from masklab.data.preprocessing import Preprocessor
 from masklab.data.rows import MemoryRows, Rows, TuningData
@@ -42,6 +42,7 @@ class Job:
     spec: RunSpec
     dataset: PreparedDataset
     encoded: Encoded
+    parts: tuple[str, ...] = PARTS  # of `encoded`, in the order in which `fit` takes them
     threads: int = 1
     deadline: float | None = None  # as time.time()
     n_rows_after: int = 0
@@ -84,15 +85,20 @@ def make_job(dataset: PreparedDataset, method: Method[Any], *, seed: int, thread
         config=method.config.model_dump(mode="json"),
         seed=seed,
     )
+    pools = method.uses_unlabelled and dataset.rows["unlabelled"]
     return Job(
-        spec=spec, dataset=dataset, encoded=encode(dataset, method.encoding()), threads=threads
+        spec=spec,
+        dataset=dataset,
+        encoded=encode(dataset, method.encoding()),
+        parts=(*PARTS, POOLED) if pools else PARTS,
+        threads=threads,
     )
 
 
 def fit_here(job: Job, report: Callable[[Progress], None] = lambda _: None) -> RunRecord:
     """Fit in this process, with the table in memory. A failure is a record too."""
     try:
-        record = fit(job, *_rows_in_memory(job.encoded), world=World(), report=report)
+        record = fit(job, *_rows_in_memory(job.encoded, job.parts), world=World(), report=report)
     except Exception as error:
         return job.commit("failed", error=explain(error))
     assert record is not None
@@ -100,7 +106,13 @@ def fit_here(job: Job, report: Callable[[Progress], None] = lambda _: None) -> R
 
 
 def fit(
-    job: Job, train: Rows, val: Rows, *, world: World, report: Callable[[Progress], None]
+    job: Job,
+    train: Rows,
+    val: Rows,
+    pooled: Rows | None = None,
+    *,
+    world: World,
+    report: Callable[[Progress], None],
 ) -> RunRecord | None:
     """Fit on this worker's rows. The first worker alone saves the model and commits a record."""
     started, dataset = time.time(), job.dataset
@@ -115,6 +127,8 @@ def fit(
         val=val,
         n_train=dataset.rows["train"],
         n_val=dataset.rows["val"],
+        unlabelled=pooled,
+        n_unlabelled=dataset.rows["train"] + dataset.rows["unlabelled"] if pooled else 0,
     )
     context = Context(
         seed=job.spec.seed,
@@ -155,8 +169,8 @@ def explain(error: BaseException) -> str:
 
 
 @lru_cache(maxsize=2)  # a reused trial actor reads the table once
-def _rows_in_memory(encoded: Encoded) -> tuple[Rows, Rows]:
-    return MemoryRows(encoded.read("train")), MemoryRows(encoded.read("val"))
+def _rows_in_memory(encoded: Encoded, parts: tuple[str, ...]) -> tuple[Rows, ...]:
+    return tuple(MemoryRows(encoded.read(part)) for part in parts)
 
 
 @cache

@@ -75,8 +75,11 @@ class _StageRun:
     ) -> None:
         self.network, self.stage, self.data, self.context = network, stage, data, context
         self.index = index
+        self.rows, n_rows = data.train, data.n_train
+        if stage.with_unlabelled and data.unlabelled:
+            self.rows, n_rows = data.unlabelled, data.n_unlabelled
         self.rows_per_worker = max(1, stage.schedule.batch_size // context.world.size)
-        steps_per_epoch = -(-(data.n_train // context.world.size) // self.rows_per_worker)
+        steps_per_epoch = -(-(n_rows // context.world.size) // self.rows_per_worker)
         self.steps_per_check = min(steps_per_epoch, stage.schedule.check_every)
         self.pace = Pace(stage, context, steps_per_epoch=steps_per_epoch, n_val=data.n_val)
         self.best: _Best | None = None
@@ -124,9 +127,7 @@ class _StageRun:
 
     def _batches(self) -> Iterator[Batch]:
         for epoch in itertools.count():
-            yield from self.data.train.batches(
-                self.rows_per_worker, shuffle_seed=self._seed(2, epoch)
-            )
+            yield from self.rows.batches(self.rows_per_worker, shuffle_seed=self._seed(2, epoch))
 
     def _record(self, losses: Losses, recent: list[Tensor]) -> None:
         world = self.context.world

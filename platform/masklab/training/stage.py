@@ -66,5 +66,6 @@ class Stage:
     trains: tuple[str, ...]  # the network's submodules; the others are frozen
     schedule: Schedule
     stop_on: Literal["metric", "budget"] = "metric"  # a label-free stage has no metric
+    with_unlabelled: bool = False  # whether rows without a target join in; batches then have no y
     time_share: float = 1.0  # of what is left, under a deadline
     before: Callable[[Any, Rows, World], None] | None = None  # sees the training rows
