@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from dataclasses import fields
 from typing import Any
 
-from masklab.cli.console import bar, say, show, show_json, show_table
+from masklab.cli.console import bar, say, show, show_json
+from masklab.cli.description import show_description, show_warnings
 from masklab.data import catalog, prepared, profile
 from masklab.data.prepared import Draft, OnRows, PreparedDataset, stored_datasets
 from masklab.data.schema import TableOptions
@@ -77,7 +78,7 @@ def prepare(
         show_json(description)
         return
     show(summary(dataset))
-    _show_warnings(description)
+    show_warnings(description)
     say(
         f"Next: masklab describe {dataset.info.name}, or masklab compare {dataset.info.name}", "dim"
     )
@@ -90,30 +91,4 @@ def describe(name: str, *, split: str | None = None, store: str | None, as_json:
         show_json(description)
         return
     show(summary(dataset))
-    show(
-        f"Ranked by {dataset.schema.metric}. {description['missing']:.1%} of the cells are missing."
-    )
-    if 0 < len(classes := description["classes"]) <= 20:
-        show("Classes: " + ", ".join(f"{label} {share:.1%}" for label, share in classes.items()))
-    show()
-    rows = [
-        [
-            column["name"],
-            column["kind"],
-            f"{column['missing']:.1%}",
-            "" if column.get("mean") is None else f"{column['mean']:,.6g}",
-            f"{column['distinct']:,}" if "distinct" in column else "",
-        ]
-        for column in description["columns"]
-    ]
-    show_table(
-        ["Column", "Kind", "Missing", "Mean", "Distinct"],
-        rows,
-        figures=["Missing", "Mean", "Distinct"],
-    )
-    _show_warnings(description)
-
-
-def _show_warnings(description: dict[str, Any]) -> None:
-    for warning in description["warnings"]:
-        show(f"Note: {warning}", "yellow")
+    show_description(description)

@@ -1,52 +1,22 @@
-"""What `describe` shows. Every figure comes from the training rows."""
+"""What `describe` shows. Figures are of the training rows, and no test row is read."""
 
+import operator
+from functools import reduce
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 
+from masklab.data.drift import drift_warnings
+from masklab.data.ids import id_warnings
+from masklab.data.leaks import leak_warnings
 from masklab.data.prepared import PreparedDataset
-from masklab.data.preprocessing import count_levels
+from masklab.data.samples import Samples, some
+from masklab.data.tally import FIGURES_FILE, ColumnFigures, Figures, Tally
 
 
 def describe(dataset: PreparedDataset) -> dict[str, Any]:
-    schema, n_rows = dataset.schema, dataset.rows["train"]
-    n_gaps = dict.fromkeys(schema.features, 0)
-    sums = dict.fromkeys(schema.numeric, 0.0)
-    ranges = dict.fromkeys(schema.numeric, (np.inf, -np.inf))
-    for shard in dataset.shards("train"):
-        for name in schema.features:
-            n_gaps[name] += shard[name].null_count
-        for name in schema.numeric:
-            if shard[name].null_count < len(shard):
-                sums[name] += pc.sum(shard[name]).as_py()
-                low, high = pc.min_max(shard[name]).as_py().values()
-                ranges[name] = (min(low, ranges[name][0]), max(high, ranges[name][1]))
-    counted = (*schema.categorical, *([schema.target] if schema.classes else []))
-    levels = count_levels(dataset.shards("train"), counted)
-
-    columns, empty, constant, id_like = [], [], [], []
-    for name in schema.features:
-        n_seen = n_rows - n_gaps[name]
-        column: dict[str, Any] = {"name": name, "missing": n_gaps[name] / n_rows}
-        if name in sums:
-            column |= {"kind": "numeric", "mean": sums[name] / n_seen if n_seen else None}
-            varies = ranges[name][0] != ranges[name][1]
-        else:
-            column |= {"kind": "categorical", "distinct": len(levels[name])}
-            varies = len(levels[name]) > 1
-            if n_seen >= 20 and len(levels[name]) > 0.9 * n_seen:
-                id_like.append(name)
-        if not n_seen:
-            empty.append(name)
-        elif not varies and not n_gaps[name]:
-            constant.append(name)
-        columns.append(column)
-    findings = (
-        ("Empty in every training row", empty),
-        ("The same in every training row", constant),
-        ("Different in nearly every row, like an id (see --id and --drop)", id_like),
-    )
+    schema, figures, samples = dataset.schema, _figures(dataset), Samples.of(dataset)
+    n_rows, columns = figures.n_rows, figures.columns
     return {
         "name": dataset.info.name,
         "origin": dataset.info.origin,
@@ -55,18 +25,62 @@ def describe(dataset: PreparedDataset) -> dict[str, Any]:
         "log_target": schema.log_target,
         "task": schema.task,
         "metric": schema.metric,
-        "classes": {label: levels[schema.target][label] / n_rows for label in schema.classes},
+        "classes": {label: figures.classes.get(label, 0) / n_rows for label in schema.classes},
+        "target_range": figures.target and _target_range(figures.target, samples),
         "split": dataset.info.splits[dataset.split].recipe,
+        "fold": dataset.split if len(dataset.folds) > 1 else None,
+        "folds": len(dataset.folds),
         "rows": dataset.rows,
-        "missing": sum(n_gaps.values()) / dataset.n_cells,
+        "missing": sum(column.n_gaps for column in columns.values()) / (n_rows * len(columns)),
+        "missing_by_row": {gaps: count / n_rows for gaps, count in figures.rows_by_gaps.items()},
         "warnings": [
             *dataset.info.notes,
-            *(f"{finding}: {_some(names)}." for finding, names in findings if names),
+            *_idle_warnings(figures),
+            *id_warnings(samples, figures),
+            *leak_warnings(samples),
+            *drift_warnings(samples),
         ],
-        "columns": columns,
+        "columns": [_column(name, columns[name], n_rows) for name in schema.features],
     }
 
 
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - 10} more" if len(names) > 10 else ""
-    return ", ".join(map(repr, names[:10])) + more
+def find_leaks(dataset: PreparedDataset) -> list[str]:
+    """Only the warnings of columns that give the target away."""
+    return leak_warnings(Samples.of(dataset))
+
+
+def _figures(dataset: PreparedDataset) -> Figures:
+    if (stored := dataset.folder / FIGURES_FILE).exists():
+        return stored.read_document(Figures)
+    tallies = (Tally.of(dataset.schema, shard) for shard in dataset.shards("train"))
+    return reduce(operator.add, tallies).finish()
+
+
+def _column(name: str, column: ColumnFigures, n_rows: int) -> dict[str, Any]:
+    shown = {"name": name, "missing": column.n_gaps / n_rows}
+    if column.n_distinct is None:
+        extremes = {"lowest": column.lowest, "highest": column.highest}
+        return shown | {"kind": "numeric", "mean": column.mean, **extremes}
+    distinct = {"distinct": column.n_distinct, "distinct_is_estimate": column.is_estimate}
+    return shown | {"kind": "categorical", **distinct}
+
+
+def _target_range(target: ColumnFigures, samples: Samples) -> dict[str, Any]:
+    values = samples.column(samples.schema.target).train
+    quartiles = np.quantile(values / 2, [0.25, 0.5, 0.75]) * 2  # halved, lest a difference overflow
+    return {"lowest": target.lowest, "quartiles": quartiles.tolist(), "highest": target.highest}
+
+
+def _idle_warnings(figures: Figures) -> list[str]:
+    empty, constant = [], []
+    for name, column in figures.columns.items():
+        varies = column.lowest != column.highest or (column.n_distinct or 0) > 1
+        if column.n_gaps == figures.n_rows:
+            empty.append(repr(name))
+        elif not varies and not column.n_gaps:
+            constant.append(repr(name))
+    findings = (
+        ("Empty in every training row", empty),
+        ("The same in every training row", constant),
+    )
+    return [f"{finding}: {some(names)}." for finding, names in findings if names]
