@@ -87,6 +87,8 @@ def test_a_failed_run_exits_1(masklab, dataset):
         ("compare adult --methods xgboost,lightgmb", "Did you mean 'lightgbm'?"),
         ("compare adult --methods xgboost --set epochs=1", "no method compared"),
         ("compare adult --target age", "applies to a file"),
+        ("compare good.csv --target y --split fold-1", "add --folds"),
+        ("compare good.csv --target y --folds 2", "--folds"),
         ("compare adult --out good.csv", "is a file"),
         ("compare good.csv --methods xgboost --target why", "no column 'why'"),
         ("compare god.csv --methods xgboost --target y", "Did you mean 'good.csv'?"),

@@ -114,7 +114,10 @@ def test_two_streaming_workers_score_each_row_once_and_stay_on_loopback(
     store, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("masklab.data.prepared.CELLS_PER_SHARD", 1000)
-    dataset = store_frame(store, signal_frame(n_rows=805), tmp_path)
+    frame = signal_frame(n_rows=805)
+    frame = frame.iloc[[*range(805), *range(402)]].reset_index(drop=True)
+    frame.loc[805:, "y"] = None  # without these rows, a pass of pretraining would end after 9 steps
+    dataset = store_frame(store, frame, tmp_path)
     assert dataset.rows["train"] % 2 == dataset.rows["val"] % 2 == 1
     # In a network of its own, so that a fault here could still reach nothing.
     sealed = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && "$@"', "-"]
@@ -135,7 +138,8 @@ def test_two_streaming_workers_score_each_row_once_and_stay_on_loopback(
         "2",
         "--json",
     ]
-    words += ["--store", store.uri, *set_flags(SMALL["met"] | {"max_steps": 13})]  # ends mid-pass
+    settings = SMALL["met"] | {"pretrain_epochs": 1, "max_steps": 13}  # both stages end mid-pass
+    words += ["--store", store.uri, *set_flags(settings)]
     plain = {key: value for key, value in environment().items() if key not in LOCAL}
     result = run_process([*sealed, *trace, *words], env=plain).json
     assert result["validation"]["auc"] > 0.9

@@ -133,3 +133,4 @@ def test_no_deadline_lies_past_the_bound(minutes, cost):
 def test_compares_default_bound_grows_with_the_table():
     assert [default_minutes(cells, 5) for cells in (26_049 * 14, 2_000_000, 10**9)] == [4, 20, 600]
     assert default_minutes(26_049 * 14, 5, on_ray_train=True) == 30
+    assert [default_minutes(cells, 1, n_folds=10) for cells in (100, 400_000)] == [4, 8]

@@ -8,12 +8,13 @@ from typer import Argument, Context, Option
 from masklab.cli import options as flag
 
 DEFAULT_METHODS = "masktab,met,xgboost,lightgbm,catboost"
+TABLES = "a file, folder or glob (CSV, Parquet, Arrow, xlsx, JSON Lines)"
 
 
 def compare(
     context: Context,
     dataset: Annotated[
-        str, Argument(metavar="DATASET_OR_FILE", help="A dataset's name, or a CSV or Parquet file.")
+        str, Argument(metavar="DATASET_OR_FILE", help=f"A dataset's name, or {TABLES}.")
     ],
     methods: Annotated[
         str, Option(metavar="A,B,...", help="See: masklab list methods")
@@ -25,15 +26,23 @@ def compare(
     workers: flag.Workers = None,
     gpus: flag.Gpus = None,
     out: flag.Out = None,
+    split: flag.Split = None,
     target: flag.Target = None,
     task: flag.Task = None,
     time: flag.Time = None,
+    gap: flag.Gap = None,
     group: flag.Group = None,
+    test_file: flag.TestFile = None,
+    split_column: flag.SplitColumn = None,
+    folds: flag.Folds = None,
     weight: flag.Weight = None,
     id: flag.Id = None,
     log_target: flag.LogTarget = False,
     member: flag.Member = None,
+    encoding: flag.Encoding = None,
+    separator: flag.Separator = None,
     decimal: flag.Decimal = None,
+    dates: flag.Dates = None,
     drop: flag.Drop = None,
     categorical: flag.Categorical = None,
     numeric: flag.Numeric = None,
@@ -63,6 +72,7 @@ def compare(
             settings=settings or [],
             workers=workers,
             gpus=gpus,
+            split=split,
         ),
         out=out,
         store=store,
@@ -78,18 +88,26 @@ def prepare(
     source: Annotated[
         str | None,
         Option(
-            "--from", metavar="PATH", help="A CSV or Parquet file, or TabReD's folder or archive."
+            "--from", metavar="PATH", help=f"Your table: {TABLES}. Or TabReD's folder or archive."
         ),
     ] = None,
+    split: flag.Split = None,
     target: flag.Target = None,
     task: flag.Task = None,
     time: flag.Time = None,
+    gap: flag.Gap = None,
     group: flag.Group = None,
+    test_file: flag.TestFile = None,
+    split_column: flag.SplitColumn = None,
+    folds: flag.Folds = None,
     weight: flag.Weight = None,
     id: flag.Id = None,
     log_target: flag.LogTarget = False,
     member: flag.Member = None,
+    encoding: flag.Encoding = None,
+    separator: flag.Separator = None,
     decimal: flag.Decimal = None,
+    dates: flag.Dates = None,
     drop: flag.Drop = None,
     categorical: flag.Categorical = None,
     numeric: flag.Numeric = None,
@@ -112,7 +130,10 @@ def prepare(
 
 
 def describe(
-    dataset: flag.DatasetName, store: flag.Store = None, as_json: flag.Json = False
+    dataset: flag.DatasetName,
+    split: flag.Split = None,
+    store: flag.Store = None,
+    as_json: flag.Json = False,
 ) -> None:
     """Show a dataset's splits, columns, gaps and warnings.
 
@@ -120,7 +141,7 @@ def describe(
     """
     from masklab.cli import datasets
 
-    datasets.describe(dataset, store=store, as_json=as_json)
+    datasets.describe(dataset, split=split, store=store, as_json=as_json)
 
 
 def train(
@@ -132,6 +153,7 @@ def train(
     ] = 0,
     workers: flag.Workers = None,
     gpus: flag.Gpus = None,
+    split: flag.Split = None,
     store: flag.Store = None,
     as_json: flag.Json = False,
 ) -> None:
@@ -151,6 +173,7 @@ def train(
         seed=seed,
         workers=workers,
         gpus=gpus,
+        split=split,
         store=store,
         as_json=as_json,
     )
@@ -173,10 +196,13 @@ def sweep(
         str | None, Option("--name", metavar="NAME", help="Give it a leaderboard row of its own.")
     ] = None,
     no_test: Annotated[bool, Option("--no-test", help="Never open the test rows.")] = False,
+    split: flag.Split = None,
     store: flag.Store = None,
     as_json: flag.Json = False,
 ) -> None:
     """Tune one method, rerun the best over seeds, then test.
+
+    On a dataset with folds it does all that on each, and reports their mean.
 
     \b
     masklab sweep masktab adult --minutes 10
@@ -194,6 +220,7 @@ def sweep(
         space=space,
         name=name,
         score_test=not no_test,
+        split=split,
     )
     sweeps.sweep(method, dataset, ask, store=store, as_json=as_json)
 
@@ -203,13 +230,14 @@ def leaderboard(
         list[str] | None, Argument(metavar="[DATASET]...", help="Else all.")
     ] = None,
     out: flag.Out = None,
+    split: flag.Split = None,
     store: flag.Store = None,
     as_json: flag.Json = False,
 ) -> None:
     """Rank the finished sweeps."""
     from masklab.cli import listings
 
-    listings.leaderboard(datasets or [], out=out, store=store, as_json=as_json)
+    listings.leaderboard(datasets or [], split=split, out=out, store=store, as_json=as_json)
 
 
 def list_(

@@ -5,33 +5,31 @@ from typing import Any
 
 from masklab.cli.console import say, show, show_json, show_table
 from masklab.data.catalog import BUILT_IN
-from masklab.data.prepared import stored_datasets
-from masklab.data.schema import labelled
+from masklab.data.prepared import stored_datasets, stored_splits
 from masklab.errors import ConfigError
 from masklab.experiments.leaderboard import build_leaderboard
 from masklab.methods import METHODS, find_method
 from masklab.report.files import write_report
-from masklab.report.tables import LEGEND, all_tables, duration_text, is_figure, scores_text
+from masklab.report.tables import all_tables, duration_text, is_figure, legend, scores_text
 from masklab.runs.spec import RunRecord
 from masklab.storage import Location, check_folder, open_store
 
 Listing = tuple[list[dict[str, Any]], list[str], list[list[str]]]  # as JSON; as a header and rows
 
 
-def leaderboard(names: list[str], *, out: str | None, store: str | None, as_json: bool) -> None:
+def leaderboard(
+    names: list[str], *, split: str | None = None, out: str | None, store: str | None, as_json: bool
+) -> None:
     location = open_store(store)
-    ranking = build_leaderboard(location, names)
+    ranking = build_leaderboard(location, names, split)
     if out:
         check_folder(folder := Location.parse(out), flag="--out")
         write_report(ranking, folder)
     if as_json:
         show_json(asdict(ranking))
     elif not ranking.datasets:
-        show(
-            " ".join(
-                [*ranking.notes, f"{location} has no finished sweeps. Run: masklab compare adult"]
-            )
-        )
+        advice = f" on {split!r}. Leave out --split." if split else ". Run: masklab compare adult"
+        show(" ".join([*ranking.notes, f"{location} has no finished sweeps{advice}"]))
     else:
         for table in all_tables(ranking):
             show(f"\n{table.title}: {table.subtitle}", "bold")
@@ -42,7 +40,7 @@ def leaderboard(names: list[str], *, out: str | None, store: str | None, as_json
         show()
         for note in ranking.notes:
             show(note, "yellow")
-        show(LEGEND, "dim")
+        show(legend(ranking), "dim")
     if out:
         say(f"Report: {folder / 'index.html'}")
 
@@ -91,15 +89,20 @@ def _datasets(store: Location) -> Listing:
     stored = {dataset.info.name: dataset for dataset in stored_datasets(store)}
     for name in dict.fromkeys([*stored, *BUILT_IN]):
         about = BUILT_IN.get(name, "your table")
-        entries.append({"name": name, "prepared": name in stored, "about": about})
-        if dataset := stored.get(name):
+        named = [stored[name]] if name in stored else []
+        kept = {d.title: d for d in [*named, *stored_splits(store, name), *named]}.values()
+        splits = [split for dataset in kept for split in dataset.info.splits]
+        entries.append({"name": name, "prepared": bool(named), "about": about, "splits": splits})
+        for dataset in named:
             info, n_columns = dataset.info, len(dataset.schema.features)
             entries[-1] |= info.model_dump(include={"origin", "fingerprint"})
             entries[-1] |= {"task": info.table.task, "rows": dataset.rows, "columns": n_columns}
-            size = [f"{sum(dataset.rows.values()):,}", str(n_columns)]
-            rows.append([labelled(name, info.origin), info.table.task, *size, about])
-        else:
+        if not named:
             rows.append([name, "not prepared", "", "", about])
+        for dataset in kept:
+            size = [f"{sum(dataset.rows.values()):,}", str(len(dataset.schema.features))]
+            folds = f", in {len(dataset.folds)} folds" if len(dataset.folds) > 1 else ""
+            rows.append([dataset.label, dataset.schema.task, *size, about + folds])
     return entries, ["Dataset", "Task", "Rows", "Columns", "What it is"], rows
 
 

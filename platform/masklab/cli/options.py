@@ -65,6 +65,16 @@ Minutes = Annotated[
     ),
 ]
 
+Split = Annotated[
+    str | None,
+    Option(
+        "--split",
+        metavar="NAME",
+        help="One of TabReD's splits, such as sliding-window-0 or random-1, "
+        "or one fold, such as fold-3.",
+    ),
+]
+
 Target = Annotated[str | None, Option("--target", metavar="COL", help="The column to predict.")]
 Task = Annotated[
     Literal["binary", "multiclass", "regression"] | None,
@@ -77,13 +87,45 @@ Time = Annotated[
 Group = Annotated[
     str | None, Option("--group", metavar="COL", help="Keep each entity on one side of the split.")
 ]
+TestFile = Annotated[
+    str | None,
+    Option("--test-file", metavar="PATH", help="Rows to test on, with the same columns."),
+]
+SplitColumn = Annotated[
+    str | None,
+    Option("--split-column", metavar="COL", help="Says train, val or test for each row."),
+]
+Folds = Annotated[
+    int | None,
+    Option("--folds", metavar="K", min=3, max=100, help="Cross-validate; reported as one result."),
+]
+Gap = Annotated[
+    str | None,
+    Option(
+        "--gap",
+        metavar="SPAN",
+        help="With --time, leave out this span before each cut: 30d, 12h, or a number.",
+    ),
+]
 Weight = Annotated[
     str | None, Option("--weight", metavar="COL", help="Row weights, for losses and metrics.")
 ]
 Id = Annotated[str | None, Option("--id", metavar="COL", help="Identifies a row; not a feature.")]
 LogTarget = Annotated[bool, Option("--log-target", help="Fit and score the target's logarithm.")]
 Member = Annotated[
-    str | None, Option("--member", metavar="FILE", help="The file to read in a zip.")
+    str | None,
+    Option("--member", metavar="FILE", help="The file to read in a zip, or a workbook's sheet."),
+]
+Encoding = Annotated[
+    str | None,
+    Option("--encoding", metavar="NAME", help="Of a text file that is not UTF-8, such as cp1251."),
+]
+Separator = Annotated[
+    str | None, Option("--separator", metavar="CHAR", help="Between fields, where it is not found.")
+]
+Dates = Annotated[
+    Literal["dmy", "mdy"] | None,
+    Option("--dates", help="The order of day and month, where it is ambiguous."),
 ]
 Decimal = Annotated[
     Literal[".", ","] | None, Option("--decimal", help="The decimal mark, where it is ambiguous.")

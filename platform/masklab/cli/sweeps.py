@@ -1,48 +1,26 @@
 """The `sweep` and `compare` commands."""
 
-import time
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from masklab.cli.console import bar, complain, say, show, show_json, working
-from masklab.cli.datasets import introduce, open_dataset, read_dataset, write_dataset
+from masklab.cli.console import show, show_json, show_table
+from masklab.cli.datasets import open_dataset, read_dataset, write_dataset
 from masklab.cli.listings import leaderboard
-from masklab.cluster.placement import Placement, choose_gpus, place
-from masklab.cluster.site import open_site
+from masklab.cli.sweeping import Ask as Ask
+from masklab.cli.sweeping import Settings, run_sweeps
 from masklab.config import check_name, parse_assignments
 from masklab.data import catalog
-from masklab.data.encoded import encode
-from masklab.data.prepared import PreparedDataset, find_dataset
+from masklab.data.prepared import Draft, PreparedDataset, find_dataset
 from masklab.data.schema import TableOptions
-from masklab.data.text import load_text_model
 from masklab.errors import ConfigError, DataError, MaskLabError, RunError, suggest
-from masklab.experiments.budget import default_minutes
-from masklab.experiments.results import SweepResult
-from masklab.experiments.spaces import load_space
-from masklab.experiments.sweep import Request, Runner, Sweep
+from masklab.experiments.folds import Combined
 from masklab.methods import METHODS, find_method
 from masklab.methods.base import Method
-from masklab.report.tables import duration_text, score_text, scores_text
+from masklab.report.tables import duration_text, score_text, scores_text, spread_text
+from masklab.runs.fit import split_label
 from masklab.runs.spec import model_folder
 from masklab.storage import Location, check_folder, open_store
-
-Settings = dict[type[Method[Any]], dict[str, Any]]  # each method to sweep, and what --set fixes
-
-
-@dataclass(frozen=True, kw_only=True)
-class Ask:
-    trials: int | None
-    minutes: float | None  # for all methods together
-    seeds: int
-    settings: list[str]
-    workers: int | None
-    gpus: float | None
-    space: str | None = None
-    name: str | None = None
-    score_test: bool = True
-    always_bounded: bool = False
 
 
 def sweep(
@@ -54,33 +32,82 @@ def sweep(
         check_name(ask.name, of="sweep")
         if ask.name != method.name and ask.name in (*METHODS, "best", "ensemble"):
             raise ConfigError(f"--name {ask.name} would pass for another method. Choose another.")
-    catalog.check_available(location, name)
+    catalog.check_available(location, name, ask.split)
     settings = {method: parse_assignments(ask.settings)}
-    dataset, (result,) = _run(settings, name, lambda: open_dataset(location, name), ask, location)
+    get_dataset = partial(open_dataset, location, name, ask.split)
+    dataset, (result,) = run_sweeps(settings, name, get_dataset, ask, location)
     if isinstance(result, MaskLabError):
         raise result
-    assert result.best is not None
-    assert result.best.validation is not None
-    done = [final for final in result.finals if final.record.status == "done"]
-    models = [model_folder(location, final.record).uri for final in done]
     if as_json:
-        seeds = [
-            {"seed": f.record.spec.seed, "validation": f.record.validation, "test": f.test}
-            for f in done
-        ]
-        document = result.model_dump(mode="json", exclude={"finals", "error"})
         show_json(
-            document
-            | {"origin": dataset.info.origin, "test": result.test, "seeds": seeds, "models": models}
+            _document(result, location) | {"origin": dataset.info.origin, "minutes": ask.minutes}
         )
         return
+    first, n_folds = result.folds[0], len(result.folds)
+    label = f"{dataset.label}, mean of {n_folds} folds" if n_folds > 1 else split_label(dataset)
     tested = f"test {scores_text(result.test)}" if result.test else "test rows not scored"
-    show(f"{result.name} on {dataset.label}: {tested} ({len(done)} of {ask.seeds} seeds)", "bold")
-    show(f"Best of {len(result.trials)} trials: validation {scores_text(result.best.validation)}")
-    for key in result.space["start"]:
-        value = result.best.config.get(key)
+    show(f"{first.name} on {label}: {tested} ({len(result.seeds)} of {ask.seeds} seeds)", "bold")
+    if n_folds > 1:
+        _show_folds(result, dataset.schema.metric)
+    assert first.best is not None
+    assert first.best.validation is not None
+    where = f" on {first.split}" if n_folds > 1 else ""
+    validation = scores_text(first.best.validation)
+    show(f"Best of {len(first.trials)} trials{where}: validation {validation}")
+    for key in first.space["start"]:
+        value = first.best.config.get(key)
         show(f"  {key} = {value:.4g}" if isinstance(value, float) else f"  {key} = {value}")
-    show(f"Model: {models[0]}")
+    show(f"Model{where}: {model_folder(location, first.done[0].record)}")
+
+
+def _show_folds(result: Combined, metric: str) -> None:
+    header = ["Fold", "Test", "Validation", "Seeds", "Trials", "Time"]
+    rows = [
+        [
+            fold.split,
+            score_text(fold.test[metric]) if fold.test else "-",
+            score_text(Combined([fold]).validation(metric)),
+            str(len(fold.done)),
+            str(len(fold.trials)),
+            duration_text(fold.seconds),
+        ]
+        for fold in result.folds
+    ]
+    show_table(header, rows, figures=header[1:])
+    if result.test:
+        show(f"Spread over folds: {spread_text(result.fold_std(metric))}")
+
+
+def _document(result: Combined, store: Location) -> dict[str, Any]:
+    """Lists run over all folds. `best` is the first fold's: each has chosen its own."""
+    folds: list[dict[str, Any]] = [
+        fold.model_dump(mode="json", exclude={"finals", "error"})
+        | {
+            "test": fold.test,
+            "seeds": [
+                {"seed": f.record.spec.seed, "validation": f.record.validation, "test": f.test}
+                for f in fold.done
+            ],
+            "models": [model_folder(store, final.record).uri for final in fold.done],
+        }
+        for fold in result.folds
+    ]
+    if len(folds) == 1:
+        return folds[0] | {"folds": []}
+    own = ("split", "sweep", "best", "test", "seeds", "models", "seconds")
+    return folds[0] | {
+        "sweep": result.sweep,
+        "split": None,
+        "test": result.test,
+        "seconds": result.seconds,
+        "finished": folds[-1]["finished"],
+        "models": [model for fold in folds for model in fold["models"]],
+        **{
+            key: [entry | {"split": fold["split"]} for fold in folds for entry in fold[key]]
+            for key in ("trials", "seeds")
+        },
+        "folds": [{key: fold[key] for key in own} for fold in folds],
+    }
 
 
 def compare(
@@ -100,29 +127,45 @@ def compare(
     settings = _deal(parse_assignments(ask.settings), [find_method(name) for name in names])
     if out:
         check_folder(Location.parse(out), flag="--out")
-    name = catalog.short_name(subject)
+    # --split chooses among a dataset's splits, and says nothing of how to read a table.
+    name, options = catalog.short_name(subject), replace(options, split=None)
     is_known = name in catalog.BUILT_IN or (not options.flags() and find_dataset(location, name))
     source = subject if catalog.is_file_name(subject) and not is_known else None
     if source:
         name = catalog.name_for_file(source)
         draft = read_dataset(location, name, source, options)
-        get_dataset = partial(write_dataset, location, draft)
+        splits = [split.name for split in draft.splits]
+        if ask.split and ask.split not in splits:
+            advice = (
+                suggest(ask.split, splits)
+                if draft.other_folds
+                else "Leave out --split, or add --folds."
+            )
+            raise DataError(f"{source} has no split {ask.split!r}. {advice}")
+        get_dataset = partial(_write_draft, location, draft, ask.split)
     else:
-        catalog.check_available(location, name)
+        catalog.check_available(location, name, ask.split)
         if flags := options.flags():
             raise DataError(
                 f"{flags[0]} applies to a file, and {name} is a dataset with its options settled. "
                 "Leave it out, or name the file."
             )
-        get_dataset = partial(open_dataset, location, name)
+        get_dataset = partial(open_dataset, location, name, ask.split)
 
-    _, results = _run(settings, name, get_dataset, replace(ask, always_bounded=True), location)
+    _, results = run_sweeps(
+        settings, name, get_dataset, replace(ask, always_bounded=True), location
+    )
     errors = [result for result in results if isinstance(result, MaskLabError)]
     if len(errors) == len(results):
         raise errors[0]
-    leaderboard([name], out=out, store=store, as_json=as_json)
+    leaderboard([name], split=ask.split, out=out, store=store, as_json=as_json)
     if errors:
         raise RunError(f"{len(errors)} of {len(results)} methods gave no result. {errors[0]}")
+
+
+def _write_draft(store: Location, draft: Draft, split: str | None) -> PreparedDataset:
+    dataset = write_dataset(store, draft)
+    return replace(dataset, split=split or dataset.split)
 
 
 def _deal(given: dict[str, Any], methods: list[type[Method[Any]]]) -> Settings:
@@ -136,130 +179,3 @@ def _deal(given: dict[str, Any], methods: list[type[Method[Any]]]) -> Settings:
         for method in takers:
             dealt[method][key] = value
     return dealt
-
-
-def _run(
-    settings: Settings,
-    name: str,
-    get_dataset: Callable[[], PreparedDataset],
-    ask: Ask,
-    store: Location,
-) -> tuple[PreparedDataset, list[SweepResult | MaskLabError]]:
-    """Check everything, then write to the store, then start Ray and the clock."""
-    with working(), open_site() as site:
-        gpus = choose_gpus(site.capacity, workers=ask.workers, gpus=ask.gpus)
-        spaces = {
-            method: load_space(
-                method, dataset=name, on_gpu=gpus > 0, file=ask.space, settings=fixed
-            )
-            for method, fixed in settings.items()
-        }
-        methods = ", ".join(method.name for method in spaces)
-        say(f"Sweeping {methods} on {name}, on {site}, with the store {store}.")
-        if site.capacity.n_nodes > 1 and store.is_local:
-            say(f"Every node must see {store}. If one cannot, use an s3:// store.", "yellow")
-        encodings = {e for method, space in spaces.items() for e in space.encodings(method, name)}
-        for text_model in filter(None, {encoding.text_model for encoding in encodings}):
-            load_text_model(text_model)
-        dataset = get_dataset()
-        introduce(dataset)
-        with bar("Preprocessing") as update:  # before any method's clock runs
-            for index, encoding in enumerate(encodings):
-                update(index / len(encodings), f"scaling: {encoding.scaling}")
-                encode(dataset, encoding)
-
-        plan = []
-        for method, space in spaces.items():
-            request = Request(
-                method=method,
-                dataset=dataset,
-                space=space,
-                trials=ask.trials or space.trials,
-                seeds=ask.seeds,
-                name=ask.name,
-                score_test=ask.score_test,
-            )
-            placement = place(
-                site.capacity,
-                distributed=method.distributed,
-                n_cells=dataset.n_cells,
-                n_runs=max(request.trials, ask.seeds - 1),
-                workers=ask.workers,
-                gpus=gpus,
-            )
-            plan.append((request, placement))
-        minutes = ask.minutes
-        if minutes is None and ask.always_bounded:
-            on_ray_train = any(placement.workers for _, placement in plan)
-            minutes = default_minutes(dataset.n_cells, len(plan), on_ray_train=on_ray_train)
-        if minutes and ask.always_bounded:
-            share = duration_text(60 * minutes / len(plan))
-            say(f"Time bound: {minutes:g} minutes, {share} for each method. --minutes changes it.")
-        with site.ray(store, [placement for _, placement in plan]) as (scratch, dashboard):
-            if dashboard:
-                say(f"Ray dashboard: {dashboard}")
-            return dataset, _sweep_in_turn(plan, minutes, scratch)
-
-
-def _sweep_in_turn(
-    plan: list[tuple[Request, Placement]], minutes: float | None, scratch: Location
-) -> list[SweepResult | MaskLabError]:
-    from masklab.cluster.runner import RayRunner, warm_up
-
-    cold_start = warm_up(
-        [request.method.name for request, _ in plan], max(placement.slots for _, placement in plan)
-    )
-    started = time.time()
-    results: list[SweepResult | MaskLabError] = []
-    for index, (request, placement) in enumerate(plan):
-        if minutes:
-            # Never more than an equal share; less only if an earlier method overran its own.
-            left = minutes - (time.time() - started) / 60
-            share = minutes / len(plan)
-            request = replace(
-                request, minutes=max(share / 2, min(share, left / (len(plan) - index)))
-            )
-        try:
-            results.append(
-                _sweep_one(request, placement, RayRunner(placement, scratch, cold_start))
-            )
-        except MaskLabError as error:
-            results.append(error)
-            if len(plan) > 1:
-                complain(f"  {error}")
-    return results
-
-
-def _sweep_one(request: Request, placement: Placement, runner: Runner) -> SweepResult:
-    name, metric = request.name or request.method.name, request.dataset.schema.metric
-    n_told = 0
-    with bar(name) as update:
-
-        def watch(sweep: Sweep) -> None:
-            nonlocal n_told
-            for trial in sweep.trials[n_told:]:
-                if trial.status == "failed":
-                    say(f"  A trial failed: {trial.error}", "yellow")
-            n_told = len(sweep.trials)
-            best = (
-                f", best validation {score_text(sweep.best.validation[metric])}"
-                if sweep.best
-                else ""
-            )
-            update(sweep.share_done, f"{sweep.phase}, trials ended: {n_told}{best}")
-
-        sweep = Sweep(request, runner, watch)
-        bound = f" in {duration_text(60 * request.minutes)}" if request.minutes else ""
-        say(
-            f"{name}: up to {sweep.n_trials} trials{bound}, "
-            f"{placement.slots} at a time, each {placement}."
-        )
-        result = sweep.run()
-    assert sweep.best is not None
-    n_seeds = sum(final.record.status == "done" for final in result.finals)
-    say(
-        f"  trials {len(result.trials)}, seeds {n_seeds}, {duration_text(result.seconds)}; "
-        f"best validation {scores_text({metric: sweep.best.validation[metric]})}",
-        "green",
-    )
-    return result

@@ -10,7 +10,7 @@ from masklab.data.text import load_text_model
 from masklab.errors import RunError
 from masklab.methods import find_method
 from masklab.report.tables import duration_text, score_text, scores_text
-from masklab.runs.fit import Job, fit_here, make_job
+from masklab.runs.fit import Job, cells_held, fit_here, make_job
 from masklab.runs.spec import RunRecord, model_folder
 from masklab.storage import open_store
 from masklab.training.context import Progress
@@ -24,23 +24,29 @@ def train(
     seed: int,
     workers: int | None,
     gpus: float | None,
+    split: str | None = None,
     store: str | None,
     as_json: bool,
 ) -> None:
     location, name = open_store(store), short_name(dataset_name)
     method = find_method(method_name).configure(parse_assignments(settings), dataset=name)
-    check_available(location, name)
+    check_available(location, name, split)
     with working(), open_site() as site:
         gpus = choose_gpus(site.capacity, workers=workers, gpus=gpus)
         say(f"Training {method.name} on {name}, on {site}, with the store {location}.")
         if text_model := method.encoding().text_model:
             load_text_model(text_model)
-        dataset = open_dataset(location, name)
+        dataset = open_dataset(location, name, split)
         introduce(dataset)
+        if not split and (n_folds := len(dataset.folds)) > 1:
+            say(
+                f"This run uses {dataset.split}, the first of {n_folds} folds. "
+                "--split chooses another, and sweep runs them all."
+            )
         placement = place(
             site.capacity,
             distributed=method.distributed,
-            n_cells=dataset.n_cells,
+            n_cells=cells_held(dataset, pooled=method.uses_unlabelled),
             n_runs=1,
             workers=workers,
             gpus=gpus,
@@ -58,10 +64,10 @@ def train(
         show_json(
             identity
             | record.model_dump(include=kept)
-            | {"model": model, "config": record.spec.config}
+            | {"split": dataset.split, "model": model, "config": record.spec.config}
         )
         return
-    show(f"{method.name} on {dataset.label}: validation {scores_text(record.validation)}", "bold")
+    show(f"{method.name} on {record.dataset}: validation {scores_text(record.validation)}", "bold")
     show(
         f"{record.steps:,} steps in {duration_text(record.seconds)}, ended by {record.stopped_by}."
     )

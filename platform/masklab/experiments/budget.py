@@ -2,6 +2,8 @@
 
 import math
 import statistics
+import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 MARGIN = 1.0  # seconds kept back for writing results
@@ -74,7 +76,22 @@ class Budget:
         return self.end - scoring - MARGIN
 
 
-def default_minutes(n_cells: int, n_methods: int, *, on_ray_train: bool = False) -> float:
+def equal_shares(minutes: float | None, n_turns: int) -> Iterator[float | None]:
+    """Each turn's minutes, as it begins: an equal share, or less if earlier ones overran theirs."""
+    started = time.time()
+    for n_left in range(n_turns, 0, -1):
+        if minutes is None:
+            yield None
+        else:
+            share, left = minutes / n_turns, minutes - (time.time() - started) / 60
+            yield max(share / 2, min(share, left / n_left))
+
+
+def default_minutes(
+    n_cells: int, n_methods: int, *, n_folds: int = 1, on_ray_train: bool = False
+) -> float:
     """`compare`'s bound: 0.8 minutes a method per 400,000 training cells, up to two hours."""
-    least = 6.0 if on_ray_train else 0.0  # each run spends half a minute or more on starting
-    return round(n_methods * min(120.0, max(least, 0.8 * math.ceil(n_cells / 400_000))), 1)
+    by_size = min(120.0, 0.8 * math.ceil(n_cells * n_folds / 400_000))
+    # However small, each fold pays for starting processes: on Ray Train, in every run.
+    least = n_folds * (6.0 if on_ray_train else 0.4)
+    return round(n_methods * max(least, by_size), 1)

@@ -2,12 +2,14 @@
 
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from masklab.config import slug
 from masklab.data.catalog import BUILT_IN, short_name, unknown_dataset
-from masklab.data.prepared import PreparedDataset, find_dataset, stored_datasets
+from masklab.data.prepared import PreparedDataset, find_dataset, stored_datasets, stored_splits
 from masklab.data.schema import Origin, labelled
-from masklab.errors import DataError
+from masklab.errors import DataError, StoreError, suggest
+from masklab.experiments.folds import Combined, latest_complete
 from masklab.experiments.results import SweepResult
 from masklab.metrics import merit
 from masklab.storage import Location
@@ -17,8 +19,9 @@ from masklab.storage import Location
 class Row:
     method: str
     rank: int
-    test: float  # mean over seeds
+    test: float  # mean over seeds and folds
     std: float | None  # over seeds; None for one seed
+    fold_std: float | None  # over folds; None without them
     validation: float
     seeds: int
     trials: int
@@ -30,11 +33,13 @@ class Row:
 @dataclass(frozen=True, kw_only=True)
 class Board:
     name: str
+    split: str | None  # unless it is on the default split, or on all folds
+    folds: int
     origin: Origin
     fingerprint: str
     metric: str
     log_target: bool
-    test_rows: int
+    test_rows: int  # of all folds
     rows: list[Row]
     notes: list[str]
 
@@ -57,25 +62,44 @@ class Leaderboard:
     notes: list[str]
 
 
-def build_leaderboard(store: Location, names: Sequence[str] = ()) -> Leaderboard:
+def build_leaderboard(
+    store: Location, names: Sequence[str] = (), split: str | None = None
+) -> Leaderboard:
     results, notes = (store / "results").read_documents(SweepResult)
     results.sort(key=lambda result: result.finished)
-    datasets = [_named(store, name) for name in names] or stored_datasets(store)
+    # A name that is kept with other splits alone is not among the stored datasets.
+    known = [*(d.info.name for d in stored_datasets(store)), *(r.dataset for r in results)]
     boards: dict[str, Board] = {}
-    for dataset in datasets:
-        own = [
-            r
-            for r in results
-            if (r.fingerprint, r.split) == (dataset.info.fingerprint, dataset.split)
-        ]
-        # One table under two names is one piece of evidence.
-        is_repeat = any(board.fingerprint == dataset.info.fingerprint for board in boards.values())
-        if names or (own and not is_repeat):
-            boards[dataset.info.name] = _board(dataset, own)
-        if not own and any(result.dataset == dataset.info.name for result in results):
-            notes.append(f"{dataset.label} has changed since its sweeps ran. Sweep it again.")
+    for name in dict.fromkeys(map(short_name, names) if names else known):
+        kept = _kept(store, name, strict=bool(names))
+        chosen = (
+            [replace(d, split=split) for d in kept if split in d.info.splits] if split else kept
+        )
+        if names and not chosen:
+            raise _nothing_to_rank(store, name, split, kept)
+        for dataset in chosen:
+            swept = [r for r in results if r.fingerprint == dataset.info.fingerprint]
+            folds = [dataset] if split else dataset.folds
+            own = [r for r in swept if r.split in [fold.split for fold in folds]]
+            # One table under two names is one piece of evidence.
+            is_repeat = any(b.fingerprint == dataset.info.fingerprint for b in boards.values())
+            if (names and dataset is chosen[0]) or (own and (names or not is_repeat)):
+                board = _board(folds, own)
+                boards[board.name] = board
+            others = {d.split for d in kept if d.title != dataset.title}
+            if not swept and any(r.dataset == name and r.split not in others for r in results):
+                notes.append(f"{dataset.label} has changed since its sweeps ran. Sweep it again.")
 
     ranked = [board for board in boards.values() if board.rows]
+    # Scores on different kinds of split answer different questions.
+    kinds = [board.split for board in ranked]
+    kind = None if None in kinds or not kinds else kinds[0]
+    notes += [
+        f"{board.label} is left out of the mean rank: it is on another split."
+        for board in ranked
+        if board.split != kind
+    ]
+    ranked = [board for board in ranked if board.split == kind]
     present = {board.name: {row.method for row in board.rows} for board in ranked}
     # A named sweep on one dataset must not cost the others their place in the mean.
     named = {result.name for result in results if result.name != result.method}
@@ -102,59 +126,89 @@ def build_leaderboard(store: Location, names: Sequence[str] = ()) -> Leaderboard
     )
 
 
-def _named(store: Location, name: str) -> PreparedDataset:
-    name = short_name(name)
-    if dataset := find_dataset(store, name):
-        return dataset
+def _kept(store: Location, name: str, *, strict: bool) -> list[PreparedDataset]:
+    """What the name stands for, and then each other split that is kept beside it."""
+    try:
+        named = find_dataset(store, name)
+    except StoreError:
+        if strict:
+            raise
+        named = None
+    others = stored_splits(store, name) if name == slug(name) else []
+    return [named, *(d for d in others if d.title != named.title)] if named else others
+
+
+def _nothing_to_rank(
+    store: Location, name: str, split: str | None, kept: list[PreparedDataset]
+) -> DataError:
+    if kept:
+        splits = [each for dataset in kept for each in dataset.info.splits]
+        return DataError(
+            f"{store} holds no split {split!r} of {name}. {suggest(split or '', splits)}"
+        )
     if name in BUILT_IN:
-        raise DataError(f"{store} has no sweeps on {name} yet. Run: masklab compare {name}")
-    raise unknown_dataset(store, name)
+        flag = f" --split {split}" if split else ""
+        return DataError(f"{store} has no sweeps on {name} yet. Run: masklab compare {name}{flag}")
+    return unknown_dataset(store, name)
 
 
-def _board(dataset: PreparedDataset, results: list[SweepResult]) -> Board:
+def _board(folds: list[PreparedDataset], results: list[SweepResult]) -> Board:
     """`results` run from old to new."""
-    metric = dataset.schema.metric
-    latest = {result.name: result for result in results}
-    scored = {result.name: result for result in results if result.test}
-    tests = {name: [s[metric] for s in result.test_scores] for name, result in scored.items()}
-    merits = {name: merit(metric, statistics.fmean(scores)) for name, scores in tests.items()}
+    dataset, metric = folds[0], folds[0].schema.metric
+    scored: dict[str, Combined] = {}
+    notes = []
+    for name, latest in {result.name: result for result in results}.items():
+        own = [result for result in results if result.name == name]
+        combined, lacking = latest_complete(own, [fold.split for fold in folds])
+        if combined:
+            scored[name] = combined
+        reasons = [] if latest.test else [latest.error or "It ran with --no-test."]
+        if lacking:
+            reasons.append(
+                f"It lacks {', '.join(lacking)}: only folds swept with the same space count "
+                "together, and --split runs one."
+            )
+        if reasons:
+            earlier = ["Its row is from an earlier sweep."] if combined else []
+            notes.append(" ".join([f"{name}'s latest sweep is not ranked.", *reasons, *earlier]))
+    tests = {name: result.test[metric] for name, result in scored.items() if result.test}
     rows = [
         Row(
             method=name,
-            rank=1 + sum(other > merits[name] for other in merits.values()),
-            test=statistics.fmean(tests[name]),
-            std=statistics.stdev(tests[name]) if len(tests[name]) > 1 else None,
-            validation=statistics.fmean(
-                f.record.validation[metric] for f in result.finals if f.test
-            ),
-            seeds=len(tests[name]),
-            trials=len(result.trials),
+            rank=1 + sum(merit(metric, x) > merit(metric, tests[name]) for x in tests.values()),
+            test=tests[name],
+            std=result.seed_std(metric),
+            fold_std=result.fold_std(metric),
+            validation=result.validation(metric),
+            seeds=len(result.seeds),
+            trials=result.n_trials,
             seconds=result.seconds,
             sweep=result.sweep,
             remarks=_remarks(result),
         )
         for name, result in scored.items()
     ]
-    notes = [
-        f"{name}'s latest sweep is not ranked. {result.error or 'It ran with --no-test.'}"
-        + (" Its row is from an earlier sweep." if name in scored else "")
-        for name, result in latest.items()
-        if not result.test
-    ]
+    is_one_fold = len(folds) < len(dataset.folds)
+    title = f"{dataset.title}/{dataset.split}" if is_one_fold else dataset.title
     return Board(
-        name=dataset.info.name,
+        name=title,
+        split=None if title == dataset.info.name else dataset.split,
+        folds=len(folds),
         origin=dataset.info.origin,
         fingerprint=dataset.info.fingerprint,
         metric=metric,
         log_target=dataset.schema.log_target,
-        test_rows=dataset.rows["test"],
+        test_rows=sum(fold.rows["test"] for fold in folds),
         rows=sorted(rows, key=lambda row: (row.rank, row.method)),
         notes=notes,
     )
 
 
-def _remarks(result: SweepResult) -> list[str]:
-    records = [final.record for final in result.finals]
+def _remarks(result: Combined) -> list[str]:
+    """Counted over all folds."""
+    records = [final.record for fold in result.folds for final in fold.finals]
+    trials = [trial for fold in result.folds for trial in fold.trials]
+    n_wanted = sum(fold.seeds_wanted for fold in result.folds)
     counts = {
         "cut short by the clock": (
             "seed",
@@ -162,12 +216,13 @@ def _remarks(result: SweepResult) -> list[str]:
         ),
         "left out for time": (
             "seed",
-            result.seeds_wanted - sum(r.status != "pruned" for r in records),
+            n_wanted - sum(r.status != "pruned" for r in records),
         ),
         "lost": ("seed", sum(r.status == "failed" for r in records)),
-        "failed": ("trial", sum(trial.status == "failed" for trial in result.trials)),
+        "failed": ("trial", sum(trial.status == "failed" for trial in trials)),
     }
-    return [f"{n} {noun}{'s' * (n > 1)} {what}" for what, (noun, n) in counts.items() if n]
+    where = f" over {len(result.folds)} folds" if len(result.folds) > 1 else ""
+    return [f"{n} {noun}{'s' * (n > 1)} {what}{where}" for what, (noun, n) in counts.items() if n]
 
 
 def _shared_rank(board: Board, method: str, among: set[str]) -> float:

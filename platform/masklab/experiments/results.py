@@ -56,6 +56,10 @@ class SweepResult(Document):
     error: str | None = None
 
     @property
+    def done(self) -> list[Final]:
+        return [final for final in self.finals if final.record.status == "done"]
+
+    @property
     def test_scores(self) -> list[dict[str, float]]:
         return [final.test for final in self.finals if final.test]
 

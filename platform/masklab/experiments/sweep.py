@@ -30,6 +30,10 @@ class Request:
     score_test: bool = True
 
     @property
+    def n_trials(self) -> int:
+        return int(min(self.trials, self.space.grid_size))
+
+    @property
     def sweep_id(self) -> str:
         data = [self.dataset.info.fingerprint, self.dataset.split]
         return digest(
@@ -71,7 +75,7 @@ class Sweep:
         self.request, self.runner, self.watch = request, runner, watch
         self.started = time.time()
         self.phase = "searching"
-        self.n_trials = int(min(request.trials, request.space.grid_size))
+        self.n_trials = request.n_trials
         self.trials: list[Trial] = []  # in the order in which they ended
         self.best: RunRecord | None = None
         self._attempt = new_attempt()

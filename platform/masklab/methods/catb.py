@@ -100,6 +100,8 @@ class CatBoost(TreeMethod[CatBoostConfig]):
             "allow_writing_files": False,
             "logging_level": "Silent",
         }
+        if preprocessor.schema.task == "multiclass":  # a fold's training rows may lack a class
+            parameters["classes_count"] = len(preprocessor.schema.classes)
         booster = catboost.CatBoost(parameters)
         booster.fit(
             _pool(train.x, preprocessor, train),

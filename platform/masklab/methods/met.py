@@ -181,9 +181,11 @@ class Met(NeuralMethod[MetConfig]):
 
         clean = errors(0.0)
         terms = {"reconstruction": mean_over_rows(clean.sum(dim=1), batch)}
-        notes = {
-            "masked_error": clean[:, n_visible:].sum() / observed[:, n_visible:].sum().clamp_min(1)
-        }
+        error, count = (
+            mean_over_rows(cells[:, n_visible:].sum(dim=1).float(), batch)
+            for cells in (clean, observed)
+        )
+        notes = {"masked_error": error / count.clamp_min(1e-12)}
         if not config.adv_weight:
             return Losses(terms, notes)
 

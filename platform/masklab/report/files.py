@@ -8,7 +8,7 @@ from pathlib import Path
 import jinja2
 
 from masklab.experiments.leaderboard import Board, Leaderboard
-from masklab.report.tables import LEGEND, all_tables, board_table, is_figure, overall_table
+from masklab.report.tables import all_tables, board_table, is_figure, legend, overall_table
 from masklab.storage import Location
 
 _CSV_FIELDS = ("method", "rank", "test", "std", "validation", "seeds", "trials", "seconds")
@@ -24,13 +24,12 @@ def to_csv(leaderboard: Leaderboard) -> str:
     """Names start with a letter or digit (see check_name), so no cell is read as a formula."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["dataset", "origin", "metric", *_CSV_FIELDS, "remarks"])
+    writer.writerow(["dataset", "origin", "metric", *_CSV_FIELDS, "remarks", "folds", "fold_std"])
     for board in leaderboard.datasets.values():
         for row in board.rows:
             figures = [getattr(row, name) for name in _CSV_FIELDS]
-            writer.writerow(
-                [board.name, board.origin, board.metric, *figures, "; ".join(row.remarks)]
-            )
+            rest = ["; ".join(row.remarks), board.folds, row.fold_std]
+            writer.writerow([board.name, board.origin, board.metric, *figures, *rest])
     return text.getvalue()
 
 
@@ -42,7 +41,7 @@ def to_markdown(leaderboard: Leaderboard) -> str:
         for cells in (table.header, rule, *table.rows):
             lines.append(f"| {' | '.join(map(_plain, cells))} |")
         lines += ["", *_bullets(table.notes)]
-    return "\n".join([*lines, *_bullets(leaderboard.notes), LEGEND, ""])
+    return "\n".join([*lines, *_bullets(leaderboard.notes), legend(leaderboard), ""])
 
 
 def _bullets(notes: list[str]) -> list[str]:
@@ -64,7 +63,7 @@ def to_html(leaderboard: Leaderboard) -> str:
     if overall := overall_table(leaderboard):
         sections.insert(0, (overall, []))
     return environment.get_template("leaderboard.html").render(
-        sections=sections, notes=leaderboard.notes, legend=LEGEND, is_figure=is_figure
+        sections=sections, notes=leaderboard.notes, legend=legend(leaderboard), is_figure=is_figure
     )
 
 

@@ -9,6 +9,10 @@ LEGEND = (
     "Settings were chosen on validation rows. Test is the mean over seeds, and spread its standard "
     "deviation over seeds, which leaves out the luck of the test sample: a small gap may be noise."
 )
+FOLD_LEGEND = (
+    "Each fold is tuned by itself. Test is then also the mean over folds, fold spread the standard "
+    "deviation between them, and trials and time their sum."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,16 +51,28 @@ def duration_text(seconds: float) -> str:
     return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
+def spread_text(std: float | None) -> str:
+    return "-" if std is None else f"± {score_text(std)}"
+
+
+def legend(leaderboard: Leaderboard) -> str:
+    has_folds = any(board.folds > 1 for board in leaderboard.datasets.values())
+    return f"{LEGEND} {FOLD_LEGEND}" if has_folds else LEGEND
+
+
 def board_table(board: Board) -> TextTable:
     metric = METRIC_NAMES[board.metric] + (" of the log" if board.log_target else "")
     better = "lower" if board.metric == "rmse" else "higher"
-    header = ["Rank", "Method", "Test", "Spread", "Validation", "Seeds", "Trials", "Time"]
+    has_folds = board.folds > 1
+    spreads = ["Spread", "Fold spread"] if has_folds else ["Spread"]
+    header = ["Rank", "Method", "Test", *spreads, "Validation", "Seeds", "Trials", "Time"]
     rows = [
         [
             str(row.rank),
             row.method,
             score_text(row.test),
-            "-" if row.std is None else f"± {score_text(row.std)}",
+            spread_text(row.std),
+            *([spread_text(row.fold_std)] if has_folds else []),
             score_text(row.validation),
             str(row.seeds),
             str(row.trials),
@@ -66,10 +82,12 @@ def board_table(board: Board) -> TextTable:
     ]
     remarks = [f"{row.method}: {', '.join(row.remarks)}." for row in board.rows if row.remarks]
     if not rows and not board.notes:
-        remarks.append(f"No sweep has finished yet. Run: masklab compare {board.name}")
+        subject = board.name.replace("/", " --split ")
+        remarks.append(f"No sweep has finished yet. Run: masklab compare {subject}")
+    folds = f" in {board.folds} folds" if has_folds else ""
     return TextTable(
         title=board.label,
-        subtitle=f"{metric} on {board.test_rows:,} test rows, {better} is better",
+        subtitle=f"{metric} on {board.test_rows:,} test rows{folds}, {better} is better",
         header=header,
         rows=rows,
         notes=remarks + board.notes,

@@ -53,7 +53,7 @@ class Job:
         record = RunRecord(
             spec=self.spec,
             attempt=self.attempt,
-            dataset=self.dataset.label,
+            dataset=split_label(self.dataset),
             status=status,
             **fields,
         )
@@ -64,6 +64,17 @@ class Job:
         """The worker's record, or the given one if it was stopped or lost before it wrote any."""
         file = record_file(self.dataset.store, self.spec, self.attempt)
         return file.read_document(RunRecord) if file.exists() else self.commit(status, **fields)
+
+
+def split_label(dataset: PreparedDataset) -> str:
+    """The label of one split, which says which fold it is."""
+    return f"{dataset.label}, {dataset.split}" if len(dataset.info.splits) > 1 else dataset.label
+
+
+def cells_held(dataset: PreparedDataset, *, pooled: bool) -> int:
+    """The size of what a run trains on, with the pooled part if it may use one."""
+    n_unlabelled = dataset.rows["unlabelled"] * len(dataset.schema.features)
+    return 2 * dataset.n_cells + n_unlabelled if pooled and n_unlabelled else dataset.n_cells
 
 
 def make_job(dataset: PreparedDataset, method: Method[Any], *, seed: int, threads: int) -> Job:

@@ -1,0 +1,166 @@
+"""Running the sweeps that a command asks for, and telling how they go."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from masklab.cli.console import bar, complain, say, working
+from masklab.cli.datasets import introduce
+from masklab.cluster.placement import Placement, choose_gpus, place
+from masklab.cluster.site import open_site
+from masklab.data.encoded import encode
+from masklab.data.prepared import PreparedDataset
+from masklab.data.text import load_text_model
+from masklab.errors import MaskLabError
+from masklab.experiments.budget import default_minutes, equal_shares
+from masklab.experiments.folds import Combined, sweep_folds
+from masklab.experiments.spaces import load_space
+from masklab.experiments.sweep import Request, Runner, Sweep
+from masklab.methods.base import Method
+from masklab.report.tables import duration_text, score_text, scores_text
+from masklab.runs.fit import cells_held
+from masklab.storage import Location
+
+Settings = dict[type[Method[Any]], dict[str, Any]]  # each method to sweep, and what --set fixes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ask:
+    trials: int | None
+    minutes: float | None  # for all methods together
+    seeds: int
+    settings: list[str]
+    workers: int | None
+    gpus: float | None
+    space: str | None = None
+    name: str | None = None
+    split: str | None = None  # else the dataset's own, or all its folds
+    score_test: bool = True
+    always_bounded: bool = False
+
+
+def run_sweeps(
+    settings: Settings,
+    name: str,
+    get_dataset: Callable[[], PreparedDataset],
+    ask: Ask,
+    store: Location,
+) -> tuple[PreparedDataset, list[Combined | MaskLabError]]:
+    """Check everything, then write to the store, then start Ray and the clock."""
+    with working(), open_site() as site:
+        gpus = choose_gpus(site.capacity, workers=ask.workers, gpus=ask.gpus)
+        spaces = {
+            method: load_space(
+                method, dataset=name, on_gpu=gpus > 0, file=ask.space, settings=fixed
+            )
+            for method, fixed in settings.items()
+        }
+        methods = ", ".join(method.name for method in spaces)
+        say(f"Sweeping {methods} on {name}, on {site}, with the store {store}.")
+        if site.capacity.n_nodes > 1 and store.is_local:
+            say(f"Every node must see {store}. If one cannot, use an s3:// store.", "yellow")
+        encodings = {e for method, space in spaces.items() for e in space.encodings(method, name)}
+        for text_model in filter(None, {encoding.text_model for encoding in encodings}):
+            load_text_model(text_model)
+        dataset = get_dataset()
+        introduce(dataset)
+        folds = [dataset] if ask.split else dataset.folds
+        if len(folds) < len(dataset.folds):
+            say(f"Only {dataset.split} of its {len(dataset.folds)} folds is swept.")
+        copies = [(fold, encoding) for fold in folds for encoding in encodings]
+        with bar("Preprocessing") as update:  # before any method's clock runs
+            for index, (fold, encoding) in enumerate(copies):
+                update(index / len(copies), f"scaling: {encoding.scaling}")
+                encode(fold, encoding)
+
+        plan = []
+        for method, space in spaces.items():
+            request = Request(
+                method=method,
+                dataset=dataset,
+                space=space,
+                trials=ask.trials or space.trials,
+                seeds=ask.seeds,
+                name=ask.name,
+                score_test=ask.score_test,
+            )
+            placement = place(
+                site.capacity,
+                distributed=method.distributed,
+                n_cells=cells_held(dataset, pooled=method.distributed),
+                n_runs=max(request.trials, ask.seeds - 1),
+                workers=ask.workers,
+                gpus=gpus,
+            )
+            plan.append((request, placement))
+        minutes = ask.minutes
+        if minutes is None and ask.always_bounded:
+            on_ray_train = any(placement.workers for _, placement in plan)
+            minutes = default_minutes(
+                dataset.n_cells, len(plan), n_folds=len(folds), on_ray_train=on_ray_train
+            )
+        if minutes and ask.always_bounded:
+            share = duration_text(60 * minutes / len(plan))
+            say(f"Time bound: {minutes:g} minutes, {share} for each method. --minutes changes it.")
+        with site.ray(store, [placement for _, placement in plan]) as (scratch, dashboard):
+            if dashboard:
+                say(f"Ray dashboard: {dashboard}")
+            return dataset, _sweep_in_turn(plan, folds, minutes, scratch)
+
+
+def _sweep_in_turn(
+    plan: list[tuple[Request, Placement]],
+    folds: list[PreparedDataset],
+    minutes: float | None,
+    scratch: Location,
+) -> list[Combined | MaskLabError]:
+    from masklab.cluster.runner import RayRunner, warm_up
+
+    cold_start = warm_up(
+        [request.method.name for request, _ in plan], max(placement.slots for _, placement in plan)
+    )
+    results: list[Combined | MaskLabError] = []
+    for (request, placement), share in zip(plan, equal_shares(minutes, len(plan)), strict=True):
+        runner = RayRunner(placement, scratch, cold_start)
+        try:
+            results.append(_sweep_one(replace(request, minutes=share), folds, placement, runner))
+        except MaskLabError as error:
+            results.append(error)
+            if len(plan) > 1:
+                complain(f"  {error}")
+    return results
+
+
+def _sweep_one(
+    request: Request, folds: list[PreparedDataset], placement: Placement, runner: Runner
+) -> Combined:
+    name, metric = request.name or request.method.name, request.dataset.schema.metric
+    splits, errors_told = [fold.split for fold in folds], set()
+    each = f" on each of {len(folds)} folds" if len(folds) > 1 else ""
+    bound = f" in {duration_text(60 * request.minutes)}" if request.minutes else ""
+    say(
+        f"{name}: up to {request.n_trials} trials{each}{bound}, "
+        f"{placement.slots} at a time, each {placement}."
+    )
+    with bar(name) as update:
+
+        def watch(sweep: Sweep) -> None:
+            for trial in sweep.trials:
+                if trial.status == "failed" and trial.error not in errors_told:
+                    errors_told.add(trial.error)
+                    say(f"  A trial failed: {trial.error}", "yellow")
+            split = sweep.request.dataset.split
+            state = [split] if len(folds) > 1 else []
+            state += [sweep.phase, f"trials ended: {len(sweep.trials)}"]
+            if sweep.best:
+                state.append(f"best validation {score_text(sweep.best.validation[metric])}")
+            update((splits.index(split) + sweep.share_done) / len(folds), ", ".join(state))
+
+        result = sweep_folds(request, folds, runner, watch)
+    say(
+        f"  trials {result.n_trials}, seeds {len(result.seeds)}, {duration_text(result.seconds)}; "
+        f"best validation {scores_text({metric: result.best_validation[metric]})}"
+        + (f", the mean of {len(folds)} folds" if len(folds) > 1 else ""),
+        "green",
+    )
+    return result
