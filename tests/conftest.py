@@ -18,6 +18,7 @@ os.environ.setdefault("HF_HOME", os.path.expanduser("~/.cache/huggingface"))
 os.environ.update(
     LOCAL,
     HF_HUB_OFFLINE="1",
+    MASKLAB_MIRROR="off",
     AWS_EC2_METADATA_DISABLED="true",
     AWS_DEFAULT_REGION="us-east-1",
     AWS_ACCESS_KEY_ID="test",

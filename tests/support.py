@@ -109,12 +109,18 @@ def write_tabred(folder, layout="current", task="binclass"):
     arrays = {"X_num": num, "X_bin": flags, "X_cat": cat, "Y": y}
     parts = {"train": np.arange(401), "val": np.arange(401, 502), "test": np.arange(502, n_rows)}
     meta = {"X_meta": np.arange(n_rows)[:, None]}
+    splits = {"default": parts}
+    for index in range(3):
+        window = np.arange(50 * index, 50 * index + 500)
+        for kind, order in (("sliding-window", window), ("random", random.permutation(window))):
+            splits[f"{kind}-{index}"] = dict(zip(parts, np.split(order, [300, 400]), strict=True))
+    indices = [(name, p, rows) for name, split in splits.items() for p, rows in split.items()]
     if layout == "current":
         files = {name.lower(): array for name, array in (arrays | meta).items()}
-        files |= {f"splits/default/{part}": rows.astype(np.int32) for part, rows in parts.items()}
+        files |= {f"splits/{name}/{p}": rows.astype(np.int32) for name, p, rows in indices}
     elif layout == "legacy":
         files = arrays | meta
-        files |= {f"split-default/{p}_idx": rows.astype(np.uint32) for p, rows in parts.items()}
+        files |= {f"split-{name}/{p}_idx": rows.astype(np.uint32) for name, p, rows in indices}
     else:
         files = {
             f"{n}_{p}": array[rows] for n, array in arrays.items() for p, rows in parts.items()

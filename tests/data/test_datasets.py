@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from masklab.data import prepared
-from masklab.data.catalog import open_dataset, prepare
+from masklab.data.catalog import check_available, open_dataset, prepare
 from masklab.data.profile import describe
 from masklab.data.schema import ROW_ID, Roles, Schema, TableOptions, TypedTable
 from masklab.data.sources import tabred
@@ -155,6 +155,55 @@ def test_each_tabred_dataset_is_whole_only_at_its_published_size(
     assert prepare(store, published.long_name, str(tmp_path / "copy")).info.origin == "partial"
     monkeypatch.setitem(tabred.TABRED, name, replace(published, rows=(401, 101, 98), n_columns=7))
     assert prepare(store, name, str(tmp_path / "copy")).info.origin == "whole"
+
+
+@pytest.mark.parametrize("layout", ["current", "legacy"])
+def test_split_picks_among_tabreds_splits(store, tmp_path, monkeypatch, layout):
+    write_tabred(tmp_path / "ecom", layout)
+    monkeypatch.setenv("MASKLAB_DATA", str(tmp_path))
+    whole = replace(tabred.TABRED["ecom"], rows=(401, 101, 98), n_columns=7)
+    monkeypatch.setitem(tabred.TABRED, "ecom", whole)
+    sliding = open_dataset(store, "ecom-offers", split="sliding-window-2")
+    assert sliding.label == "ecom/sliding-window-2"
+    assert rows_of(sliding, "val")[ROW_ID].to_pylist() == list(range(400, 500))
+    shuffled = rows_of(open_dataset(store, "ecom", split="random-2"), "val")[ROW_ID].to_numpy()
+    assert (len(shuffled), 100 <= shuffled.min() < 400) == (100, True)
+    assert open_dataset(store, "ecom", split="time") == open_dataset(store, "ecom")
+
+
+def test_a_name_changes_its_split_only_by_prepare(store, tmp_path, monkeypatch):
+    write_tabred(tmp_path / "ecom")
+    monkeypatch.setenv("MASKLAB_DATA", str(tmp_path))
+    first = open_dataset(store, "ecom", split="random-0")
+    assert prepared.find_dataset(store, "ecom") is None
+    prepare(store, "ecom", options=TableOptions(split="random-1"))
+    assert open_dataset(store, "ecom", split="default").rows["train"] == 401
+    monkeypatch.setenv("MASKLAB_DATA", str(tmp_path / "nowhere"))
+    assert open_dataset(store, "ecom").split == "random-1"
+    assert open_dataset(store, "ecom", split="random-0") == first
+    check_available(store, "ecom", "time")
+    with pytest.raises(DataError, match="uvx tabred download"):
+        check_available(store, "ecom", "random-2")
+
+
+def test_a_split_that_is_not_there_is_refused_with_the_choices(dataset, tmp_path):
+    store, before = dataset.store, contents(dataset.store)
+    write_tabred(tmp_path / "tabm", "tabm")
+    write_tabred(tmp_path / "cut")
+    (tmp_path / "cut/splits/random-0/train.npy").unlink()
+    for name, source, message in (
+        ("ecom", "tabm", "TabM's layout, which has only the default"),
+        ("ecom", "cut", "has only default, sliding-window-0"),
+        ("mine", "signal.csv", "only one split, default"),
+    ):
+        with pytest.raises(DataError, match=message):
+            prepare(store, name, str(tmp_path / source), TableOptions(split="random-0"))
+    for name, message in (("ecom", "random-2"), ("adult", "only one"), ("signal", "only one")):
+        for ask in (check_available, open_dataset):
+            with pytest.raises(DataError, match=message):
+                ask(store, name, split="random")
+    assert open_dataset(store, "signal", split="default") == dataset
+    assert contents(store) == before
 
 
 def test_legacy_previews_name_the_columns(store, tmp_path):

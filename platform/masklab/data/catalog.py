@@ -1,6 +1,7 @@
 """From a dataset's name, or a user's file, to a prepared dataset."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from masklab.config import check_name, slug
@@ -12,25 +13,19 @@ from masklab.data.prepared import (
     stored_datasets,
     write_dataset,
 )
-from masklab.data.schema import TableOptions, TypedTable
-from masklab.data.sources.adult import read_adult
+from masklab.data.schema import TableOptions
+from masklab.data.sources.download import OnProgress
 from masklab.data.sources.files import read_file
-from masklab.data.sources.tabred import TABRED, locate, read_tabred
-from masklab.data.sources.toy import make_toy
-from masklab.data.splits import Split, check_split, draw_split
+from masklab.data.sources.published import Reading
+from masklab.data.sources.registry import REGISTRY, Shipped
+from masklab.data.sources.tabred import TABRED
+from masklab.data.splits import DEFAULT_SPLIT, check_split, draw_split
 from masklab.errors import DataError, suggest
 from masklab.storage import Location
 
-BUILT_IN = {
-    "adult": "UCI Adult census income, shipped with masklab",
-    "toy": "MET's synthetic chain of ten columns",
-    **{name: f"TabReD {published.long_name}" for name, published in TABRED.items()},
-}
-# The papers' other datasets. No table of a user's may take a name that stands for one of them.
-RESERVED = (
-    *("criteo", "mnist", "fashion-mnist", "cifar10", "covtype"),
-    *("income", "obesity", "arrhythmia", "thyroid"),
-)
+BUILT_IN = {name: built_in.about for name, built_in in REGISTRY.items()}
+# No table of a user's may take a name that stands for a dataset of the papers.
+RESERVED = ("criteo",)
 _LONG_NAMES = {published.long_name: name for name, published in TABRED.items()}
 _TABLE_ENDINGS = (".csv", ".tsv", ".txt", ".parquet", ".pq", ".zip", ".gz")
 
@@ -58,12 +53,23 @@ def prepare(
     source: str | None = None,
     options: TableOptions | None = None,
     on_rows: OnRows | None = None,
+    *,
+    on_progress: OnProgress | None = None,
 ) -> PreparedDataset:
-    return write_dataset(store, read(store, name, source, options or TableOptions()), on_rows)
+    options = options or TableOptions()
+    draft = read(store, name, source, options, on_progress=on_progress)
+    return _select(write_dataset(store, draft, on_rows), options.split)
 
 
-def read(store: Location, name: str, source: str | None, options: TableOptions) -> Draft:
-    """Writes nothing, so that bad input leaves the store as it was."""
+def read(
+    store: Location,
+    name: str,
+    source: str | None,
+    options: TableOptions,
+    *,
+    on_progress: OnProgress | None = None,
+) -> Draft:
+    """Writes nothing to the store, so that bad input leaves it as it was."""
     name = short_name(name)
     if source is None and find_dataset(store, name) and name not in BUILT_IN:
         raise DataError(
@@ -73,48 +79,82 @@ def read(store: Location, name: str, source: str | None, options: TableOptions) 
         raise unknown_dataset(store, name)
     check_name(name, of="dataset")
     if source is None or name in BUILT_IN:
-        table, split = _read_built_in(name, source, options)
+        table, splits = _read_built_in(name, source, options, on_progress)
     else:
+        _check_split_name(name, options.split, (DEFAULT_SPLIT,))
         table = read_file(source, options)
-        split = draw_split(table)
-    check_split(table, split)
-    return Draft(name, table, split)
+        splits = [draw_split(table)]
+    for split in splits:
+        check_split(table, split)
+    return Draft(name, table, splits[0], other_folds=tuple(splits[1:]))
 
 
 def open_dataset(
-    store: Location, name: str, on_rows: OnRows | None = None, *, split: str | None = None
+    store: Location,
+    name: str,
+    on_rows: OnRows | None = None,
+    *,
+    split: str | None = None,
+    on_progress: OnProgress | None = None,
 ) -> PreparedDataset:
-    """A stored dataset. A built-in one is prepared on first use."""
-    found = find_dataset(store, short_name(name), split)
-    return found or prepare(store, name, options=TableOptions(split=split), on_rows=on_rows)
+    """A stored dataset. A built-in one, or another split of it, is prepared on first use."""
+    name = short_name(name)
+    if found := _find(store, name, split):
+        return found
+    draft = read(store, name, None, TableOptions(split=split), on_progress=on_progress)
+    is_usual = draft.split.name == REGISTRY[name].splits[0]
+    draft = replace(draft, takes_name=is_usual and not find_dataset(store, name))
+    return _select(write_dataset(store, draft, on_rows), split)
 
 
 def check_available(store: Location, name: str, split: str | None = None) -> None:
-    """Refuse, without reading any rows, a name that open_dataset would not find."""
-    if find_dataset(store, name, split):
-        return
-    if name in TABRED:
-        locate(name, _data_folder())
-    elif name not in BUILT_IN:
+    """Refuse, without reading any rows, a name or split that open_dataset would not find."""
+    name = short_name(name)
+    if not _find(store, name, split):
+        REGISTRY[name].check_available()
+
+
+def split_name(name: str, split: str | None) -> str | None:
+    """The name under which a split is stored."""
+    return DEFAULT_SPLIT if split == "time" and short_name(name) in TABRED else split
+
+
+def _find(store: Location, name: str, split: str | None) -> PreparedDataset | None:
+    """None only if `name` is built in and has that split, but is yet to be prepared with it."""
+    if name in REGISTRY:
+        _check_split_name(name, split, REGISTRY[name].splits)
+        return find_dataset(store, name, split_name(name, split))
+    if not (stored := find_dataset(store, name)):
         raise unknown_dataset(store, name)
+    _check_split_name(name, split, tuple(stored.info.splits))
+    return _select(stored, split)
 
 
-def _data_folder(source: str | None = None) -> Path:
-    return Path(source or os.environ.get("MASKLAB_DATA") or "data").expanduser().absolute()
+def _select(dataset: PreparedDataset, split: str | None) -> PreparedDataset:
+    return replace(dataset, split=split_name(dataset.info.name, split) or dataset.split)
+
+
+def _check_split_name(name: str, split: str | None, choices: tuple[str, ...]) -> None:
+    if not split or split_name(name, split) in choices:
+        return
+    if len(choices) == 1:
+        raise DataError(f"--split {split}: {name} has only one split, {choices[0]}. Leave it out.")
+    raise DataError(f"--split: {name} has no split {split!r}. Choose from: {', '.join(choices)}.")
 
 
 def _read_built_in(
-    name: str, source: str | None, options: TableOptions
-) -> tuple[TypedTable, Split]:
-    flags = options.flags() + (["--from"] if source and name not in TABRED else [])
+    name: str, source: str | None, options: TableOptions, on_progress: OnProgress | None
+) -> Reading:
+    built_in, flags = REGISTRY[name], replace(options, split=None).flags()
+    if source and isinstance(built_in, Shipped):
+        flags.append("--from")
     if flags:
         raise DataError(
             f"{name} is built in, with its own target and split, so {flags[0]} does not apply. "
             f"Leave it out, or prepare your own table under another name, such as my-{name}."
         )
-    if name in TABRED:
-        return read_tabred(name, locate(name, _data_folder(source)))
-    return read_adult() if name == "adult" else make_toy()
+    _check_split_name(name, options.split, built_in.splits)
+    return built_in.read(source, split_name(name, options.split) or built_in.splits[0], on_progress)
 
 
 def unknown_dataset(store: Location, name: str) -> DataError:

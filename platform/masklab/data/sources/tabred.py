@@ -13,11 +13,17 @@ import pyarrow as pa
 
 from masklab.data.cells import as_text
 from masklab.data.schema import Roles, Schema, TypedTable
-from masklab.data.splits import Split
+from masklab.data.splits import DEFAULT_SPLIT, Split
 from masklab.errors import DataError, first_line
 from masklab.metrics import Task
 
 PARTS = ("train", "val", "test")
+RECIPES = {
+    DEFAULT_SPLIT: "TabReD's default, by time",
+    **{f"sliding-window-{i}": f"TabReD's sliding-window-{i}, by time" for i in range(3)},
+    **{f"random-{i}": f"TabReD's random-{i}, which ignores time" for i in range(3)},
+}
+SPLITS = tuple(RECIPES)
 
 
 @dataclass(frozen=True)
@@ -131,9 +137,10 @@ class _Files:
         )
 
 
-def read_tabred(name: str, source: Path) -> tuple[TypedTable, Split]:
+def read_tabred(name: str, source: Path, split: str = DEFAULT_SPLIT) -> tuple[TypedTable, Split]:
     published, files = TABRED[name], _Files(source)
     _check_task(files, name)
+    _check_holds_split(files, split)
     y = files.block("y")
     if y is None or y.ndim != 1 or y.dtype.kind not in "biuf" or not np.isfinite(y).all():
         raise files.broken("its target is not one number for each row")
@@ -159,8 +166,8 @@ def read_tabred(name: str, source: Path) -> tuple[TypedTable, Split]:
         time = _unused("timestamp", columns)
         columns[time] = meta[:, 0].astype(float)
 
-    parts = _default_split(files, len(y))
-    sizes = tuple(len(parts[part]) for part in PARTS)
+    # Only the default split's sizes are published.
+    sizes = tuple(map(len, _parts(files, DEFAULT_SPLIT, len(y)).values()))
     n_columns = len(numeric) + len(coded)
     whole = (sizes, n_columns) == (published.rows, published.n_columns)
     note = (
@@ -180,7 +187,7 @@ def read_tabred(name: str, source: Path) -> tuple[TypedTable, Split]:
         origin="whole" if whole else "partial",
         notes=() if whole else (note,),
     )
-    return table, Split(parts=parts, recipe="TabReD's default, by time")
+    return table, Split(parts=_parts(files, split, len(y)), recipe=RECIPES[split], name=split)
 
 
 def _unused(name: str, taken: dict[str, np.ndarray]) -> str:
@@ -216,13 +223,33 @@ def _columns(files: _Files, kind: str, n_rows: int) -> dict[str, np.ndarray]:
     return dict(zip(names, np.ascontiguousarray(block.T), strict=True))
 
 
-def _default_split(files: _Files, n_rows: int) -> dict[str, np.ndarray]:
+def _index_files(files: _Files, split: str) -> dict[str, str]:
+    legacy = f"split-{split}/train_idx.npy" in files.entries
+    pattern = "split-{}/{}_idx.npy" if legacy else "splits/{}/{}.npy"
+    return {part: pattern.format(split, part) for part in PARTS}
+
+
+def _check_holds_split(files: _Files, split: str) -> None:
+    held = [name for name in SPLITS if _index_files(files, name)["train"] in files.entries]
+    if split in (DEFAULT_SPLIT, *held):
+        return
+    has = f"has only {', '.join(held) or 'features'}"
+    if "y.npy" not in files.entries:
+        has = "is in TabM's layout, which has only the default split"
+    raise DataError(
+        f"--split {split}: {files.source} {has}. Choose another split, or pass a copy from "
+        "TabReD's own downloader to --from."
+    )
+
+
+def _parts(files: _Files, split: str, n_rows: int) -> dict[str, np.ndarray]:
     if "y.npy" not in files.entries:
         ends = np.cumsum([len(files.array(f"y_{part}.npy")) for part in PARTS])
         return dict(zip(PARTS, np.split(np.arange(n_rows), ends[:-1]), strict=True))
-    legacy = "split-default/train_idx.npy" in files.entries
-    pattern = "split-default/{}_idx.npy" if legacy else "splits/default/{}.npy"
-    parts = {part: files.array(pattern.format(part)).astype(np.int64).ravel() for part in PARTS}
+    stored = {part: files.array(file) for part, file in _index_files(files, split).items()}
+    if any(rows.dtype.kind not in "iuf" for rows in stored.values()):
+        raise files.broken("its split does not hold row numbers")
+    parts = {part: rows.astype(np.int64).ravel() for part, rows in stored.items()}
     used = np.concatenate(list(parts.values()))
     if len(np.unique(used)) != len(used) or ((used < 0) | (used >= n_rows)).any():
         raise files.broken("its split repeats rows, or points past the last one")

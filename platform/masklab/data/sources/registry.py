@@ -1,0 +1,121 @@
+"""The built-in datasets: how each is found and read, and which splits it has."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from masklab.data.schema import TypedTable
+from masklab.data.sources import tabred
+from masklab.data.sources.adult import read_adult, read_income
+from masklab.data.sources.cifar import CIFAR, read_cifar
+from masklab.data.sources.copies import Copy, Layout, find_copy, locate_copy, read_copy
+from masklab.data.sources.covtype import COVTYPE, read_covtype
+from masklab.data.sources.download import OnProgress, check_downloads_on, download
+from masklab.data.sources.idx import idx_layout, read_idx
+from masklab.data.sources.obesity import N_FOLDS, OBESITY, read_obesity
+from masklab.data.sources.outliers import ARRHYTHMIA, THYROID, read_arrhythmia, read_thyroid
+from masklab.data.sources.published import Reading
+from masklab.data.sources.remotes import REMOTES
+from masklab.data.sources.toy import make_toy
+from masklab.data.splits import DEFAULT_SPLIT, Split
+from masklab.errors import DataError
+
+
+def data_folder(source: str | None = None) -> Path:
+    """Where to look: --from, else $MASKLAB_DATA, else ./data."""
+    place = source or os.environ.get("MASKLAB_DATA") or "data"
+    if "://" in place:
+        raise DataError(f"A built-in dataset is read from this machine. Copy {place} here first.")
+    return Path(os.path.expanduser(place)).absolute()
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuiltIn:
+    about: str
+    splits: tuple[str, ...] = (DEFAULT_SPLIT,)  # the first is the usual one
+
+    def check_available(self) -> None:
+        """Refuse, without reading any rows, a dataset that `read` would not find."""
+
+    def read(self, source: str | None, split: str, on_progress: OnProgress | None) -> Reading:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shipped(BuiltIn):
+    make: Callable[[], tuple[TypedTable, Split]]
+
+    def read(self, source: str | None, split: str, on_progress: OnProgress | None) -> Reading:
+        table, only_split = self.make()
+        return table, [only_split]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Downloadable(BuiltIn):
+    layout: Layout
+    parse: Callable[[Copy], Reading]
+
+    def check_available(self) -> None:
+        name = self.layout.name
+        if not find_copy(self.layout, data_folder(), is_shared=True):
+            check_downloads_on(name, REMOTES[name], data_folder() / name)
+
+    def read(self, source: str | None, split: str, on_progress: OnProgress | None) -> Reading:
+        name, place = self.layout.name, data_folder(source)
+        found = None if source else find_copy(self.layout, place, is_shared=True)
+        if not (source or found):
+            download(name, REMOTES[name], place / name, on_progress)
+        found = found or locate_copy(self.layout, place)
+        if on_progress:
+            on_progress(0.0, f"reading {found.name}")
+        return self.parse(read_copy(self.layout, found))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tabred(BuiltIn):
+    name: str
+    splits: tuple[str, ...] = tabred.SPLITS
+
+    def check_available(self) -> None:
+        tabred.locate(self.name, data_folder())
+
+    def read(self, source: str | None, split: str, on_progress: OnProgress | None) -> Reading:
+        found = tabred.locate(self.name, data_folder(source))
+        table, chosen = tabred.read_tabred(self.name, found, split)
+        return table, [chosen]
+
+
+REGISTRY: dict[str, BuiltIn] = {
+    "adult": Shipped(about="UCI Adult census income, shipped with masklab", make=read_adult),
+    "toy": Shipped(about="MET's synthetic chain of ten columns", make=make_toy),
+    **{
+        name: Tabred(about=f"TabReD {published.long_name}", name=name)
+        for name, published in tabred.TABRED.items()
+    },
+    "mnist": Downloadable(
+        about="MNIST digits as permuted pixels", layout=idx_layout("mnist", "MNIST"), parse=read_idx
+    ),
+    "fashion-mnist": Downloadable(
+        about="Fashion-MNIST as permuted pixels",
+        layout=idx_layout("fashion-mnist", "FashionMNIST"),
+        parse=read_idx,
+    ),
+    "cifar10": Downloadable(about="CIFAR-10 as permuted pixels", layout=CIFAR, parse=read_cifar),
+    "covtype": Downloadable(
+        about="UCI forest cover types in 12 columns", layout=COVTYPE, parse=read_covtype
+    ),
+    "income": Shipped(about="UCI Adult's complete rows, as MET uses them", make=read_income),
+    "obesity": Downloadable(
+        about=f"Obesity from gut species, in {N_FOLDS} folds",
+        splits=tuple(f"fold-{index}" for index in range(N_FOLDS)),
+        layout=OBESITY,
+        parse=read_obesity,
+    ),
+    "arrhythmia": Downloadable(
+        about="UCI Arrhythmia, outliers against inliers", layout=ARRHYTHMIA, parse=read_arrhythmia
+    ),
+    "thyroid": Downloadable(
+        about="UCI Thyroid, outliers against inliers", layout=THYROID, parse=read_thyroid
+    ),
+}
