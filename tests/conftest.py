@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from masklab.cluster.connect import LOCAL
+from masklab.data.sources import files, pieces
 from masklab.storage import Location
 from support import signal_frame, store_frame
 
@@ -41,6 +42,20 @@ def store(tmp_path):
 def dataset(store, tmp_path):
     """A small synthetic binary table named "signal"."""
     return store_frame(store, signal_frame(), tmp_path)
+
+
+@pytest.fixture
+def in_pieces(monkeypatch):
+    """Every table counts as large, and its pieces are tiny."""
+    monkeypatch.setattr(files, "LARGE_ROWS", 0)
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 2000)
+    monkeypatch.setattr(pieces, "PIECE_CELLS", 200)
+
+
+@pytest.fixture(params=["whole", "in_pieces"])
+def either_way(request):
+    if request.param == "in_pieces":
+        request.getfixturevalue("in_pieces")
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 """Errors that are shown to the user as one message, without a traceback."""
 
 import difflib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 
 class MaskLabError(Exception):
@@ -40,6 +40,11 @@ def suggest(name: str, known: Collection[str], *, limit: int = 30) -> str:
             return f"Did you mean {by_lower[close[0]]!r}?"
     more = f" and {len(known) - limit} more" if len(known) > limit else ""
     return f"Choose from: {', '.join(list(known)[:limit])}{more}."
+
+
+def some(names: Sequence[str], *, limit: int = 10) -> str:
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(map(repr, names[:limit])) + more
 
 
 def first_line(error: BaseException) -> str:

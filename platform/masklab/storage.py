@@ -2,7 +2,9 @@
 
 import json
 import os
+import shutil
 import uuid
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -73,6 +75,21 @@ class Location:
         with suppress(FileNotFoundError):
             self.filesystem.delete_dir(self.path)
 
+    def move_folder(self, to: "Location") -> None:
+        """Within one store, to a place that is free."""
+        try:
+            if self.is_local:
+                Path(to.path).parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(self.path, to.path)
+                return
+            selector = pafs.FileSelector(self.path, recursive=True)
+            for file in self.filesystem.get_file_info(selector):
+                if file.is_file:
+                    self.filesystem.copy_file(file.path, to.path + file.path[len(self.path) :])
+        except OSError as error:
+            raise StoreError(f"Cannot write {to}: {first_line(error)}") from error
+        self.remove_folder()
+
     def read_bytes(self) -> bytes:
         try:
             with self.filesystem.open_input_file(self.path) as file:
@@ -80,11 +97,20 @@ class Location:
         except OSError as error:
             raise StoreError(f"Cannot read {self}: {first_line(error)}") from error
 
-    def write_bytes(self, content: bytes) -> None:
-        """Write so that a reader sees the whole file or none of it."""
+    def read_range(self, start: int, size: int) -> bytes:
+        """Fewer bytes, or none, at the file's end."""
+        try:
+            with self.filesystem.open_input_file(self.path) as file:
+                size = min(size, file.size() - start)
+                return bytes(file.read_at(size, start)) if size > 0 else b""
+        except OSError as error:
+            raise StoreError(f"Cannot read {self}: {first_line(error)}") from error
+
+    def write_bytes(self, content: bytes, *, durable: bool = True) -> None:
+        """A reader sees the whole file or none of it. If durable, it outlasts a power cut too."""
         try:
             if self.is_local:
-                _replace(Path(self.path), content)
+                _replace(Path(self.path), content, durable)
             else:
                 with self.filesystem.open_output_stream(self.path, compression=None) as file:
                     file.write(content)
@@ -93,15 +119,23 @@ class Location:
                 f"Cannot write {self}: {first_line(error)}. Check its permissions and free space."
             ) from error
 
-    def read_table(self) -> pa.Table:
+    def read_table(self, columns: Sequence[str] | None = None) -> pa.Table:
         try:
-            return pq.ParquetFile(pa.BufferReader(self.read_bytes())).read()
-        except (pa.ArrowException, OSError) as error:
+            if columns is None:
+                return pq.ParquetFile(pa.BufferReader(self.read_bytes())).read()
+            with self.filesystem.open_input_file(self.path) as file:
+                reader = pq.ParquetFile(file)
+                # By position: by name, a column "a" would bring "a.b" with it.
+                names = {name: index for index, name in enumerate(reader.schema_arrow.names)}
+                return reader.reader.read_all([names[name] for name in columns])
+        except (pa.ArrowException, OSError, KeyError) as error:
             raise StoreError(f"{self} is damaged. Restore it, or prepare it again.") from error
 
     def write_table(self, table: pa.Table) -> None:
         sink = pa.BufferOutputStream()
-        pq.write_table(table, sink, compression="zstd")
+        # Without Arrow's schema, a dictionary of text is read back as plain text.
+        is_plain = not any(map(pa.types.is_dictionary, table.schema.types))
+        pq.write_table(table, sink, compression="zstd", store_schema=is_plain)
         self.write_bytes(sink.getvalue().to_pybytes())
 
     def read_document(self, kind: type[D]) -> D:
@@ -131,14 +165,15 @@ class Location:
         self.write_bytes(json.dumps(fields, indent=1).encode())
 
 
-def _replace(path: Path, content: bytes) -> None:
+def _replace(path: Path, content: bytes, durable: bool) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("wb") as file:
             file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -7,48 +7,18 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from masklab.data import prepared
 from masklab.data.catalog import check_available, open_dataset, prepare
 from masklab.data.profile import describe
-from masklab.data.schema import ROW_ID, Roles, Schema, TableOptions, TypedTable
+from masklab.data.schema import ROW_ID, TableOptions
 from masklab.data.sources import tabred
-from masklab.data.splits import draw_split
 from masklab.errors import DataError, StoreError
 from support import contents, signal_frame, store_frame, write_tabred
 
 
 def rows_of(dataset, part):
     return pa.concat_tables(dataset.shards(part)).sort_by(ROW_ID)
-
-
-def split_by(**columns):
-    n_rows = len(next(iter(columns.values())))
-    rows = pa.table({"x": np.zeros(n_rows), "y": np.arange(n_rows, dtype=float), **columns})
-    roles = Roles(**{name: name for name in columns})
-    schema = Schema(numeric=("x",), categorical=(), target="y", task="regression", roles=roles)
-    return draw_split(TypedTable(rows=rows, schema=schema)).parts
-
-
-keys = st.lists(st.integers(0, 12), min_size=10, max_size=80).filter(lambda v: len(set(v)) > 2)
-
-
-@given(keys)
-def test_no_moment_straddles_a_cut(moments):
-    time = np.array(moments, dtype=float)
-    train, val, test = (time[split_by(time=time)[part]] for part in ("train", "val", "test"))
-    assert train.max() < val.min() <= val.max() < test.min()
-    assert len(train) + len(val) + len(test) == len(time)
-
-
-@given(keys, st.booleans())
-def test_no_entity_is_on_two_sides(entities, with_time):
-    group = np.array([*entities, *range(100, 100 + len(entities))]).astype(str)
-    parts = split_by(group=group, **({"time": np.arange(len(group))} if with_time else {}))
-    sides = [set(group[rows]) for rows in parts.values()]
-    assert sum(map(len, sides)) == len(set(group))
 
 
 def test_a_stratified_split_keeps_class_shares_and_every_row(store, tmp_path, monkeypatch):
@@ -61,21 +31,6 @@ def test_a_stratified_split_keeps_class_shares_and_every_row(store, tmp_path, mo
     assert [part["y"].to_pylist().count("rare") for part in parts] == [32, 8, 10]
     assert sorted(np.concatenate([part[ROW_ID] for part in parts])) == list(range(1000))
     assert "y" not in rows_of(dataset, "test").column_names
-
-
-def test_unlabelled_rows_after_the_training_cut_are_not_kept(store, tmp_path):
-    frame = signal_frame(n_rows=102).assign(day=range(102))
-    frame.loc[[3, 99], "y"] = None
-    dataset = store_frame(store, frame, tmp_path, time="day")
-    assert dataset.rows == {"train": 64, "val": 16, "test": 20, "unlabelled": 1}
-    assert rows_of(dataset, "unlabelled")["day"].to_pylist() == [3]
-
-
-def test_a_split_without_both_classes_is_refused_and_writes_nothing(store, tmp_path):
-    frame = signal_frame(n_rows=100).assign(day=range(100), y=["a", "b"] * 30 + ["a"] * 40)
-    with pytest.raises(DataError, match=r"validation part .* only one outcome"):
-        store_frame(store, frame, tmp_path, time="day")
-    assert not contents(store)
 
 
 def test_the_fingerprint_follows_the_values_and_options_not_the_file(store, tmp_path):

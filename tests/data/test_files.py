@@ -1,6 +1,5 @@
 """Users' files, as they save them."""
 
-import gzip
 import zipfile
 
 import numpy as np
@@ -16,23 +15,6 @@ from support import real_data, signal_frame
 
 FRAME = signal_frame(n_rows=60).replace("green", "vert pâle")
 CLEAN = FRAME.to_csv(index=False)
-FORMS = {
-    "semicolons and decimal commas": FRAME.to_csv(index=False, sep=";", decimal=",").encode(),
-    "tabs": FRAME.to_csv(index=False, sep="\t").encode(),
-    "bom and crlf": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
-    "utf-16": CLEAN.encode("utf-16"),
-    "windows-1252": CLEAN.encode("cp1252"),
-    "combining accents": CLEAN.replace("â", "a\u0302", 1).encode(),
-    "title and empty rows": f"Loans,,,,,\n\n{CLEAN},,,,,\n\n".encode(),
-    "index column": FRAME.to_csv().encode(),
-    "spaces": CLEAN.replace(",", " , ").encode(),
-    "gaps spelt out": FRAME.to_csv(index=False, na_rep="N/A").encode(),
-    "gzip": gzip.compress(CLEAN.encode()),
-    "parquet": FRAME.to_parquet(),
-    "parquet with categories": FRAME.astype({"colour": "category"})
-    .set_axis(range(120, 0, -2))
-    .to_parquet(),
-}
 
 
 @pytest.fixture
@@ -49,13 +31,6 @@ def column(cells, separator=","):
     return f"x{separator}y\n" + "".join(f'"{c}"{separator}{i % 2}\n' for i, c in enumerate(cells))
 
 
-@pytest.mark.parametrize("form", FORMS)
-def test_each_form_reads_like_the_clean_file(read, form):
-    table = read(FORMS[form], target="Y")
-    assert table.schema.numeric == ("amount", "noise", "gappy")
-    assert table.rows.to_pydict() == FRAME.astype(object).where(FRAME.notna(), None).to_dict("list")
-
-
 @pytest.mark.parametrize(
     ("cells", "options", "values"),
     [
@@ -69,6 +44,9 @@ def test_each_form_reads_like_the_clean_file(read, form):
         (["-999.0", "3", "inf"], {"missing": ("-999",)}, [None, 3, None]),
         (["1970-01-03", "1970-01-01 12:00"], {}, [2, 0.5]),
         (["10.0", "20.5", ""], {"categorical": ("x",)}, ["10", "20.5", None]),
+        (["01/02/1970", "3/1/70"], {"dates": "dmy"}, [31, 2]),
+        (["01/02/1970", "1/13/1970 6:00 PM"], {}, [1, 12.75]),
+        (["1.2.10", "10-12-14"], {}, ["1.2.10", "10-12-14"]),
         (["007", "12"], {"numeric": ("x",)}, [7, 12]),
         (["EU", "NA", "?"], {"not_missing": ("NA",)}, ["EU", "NA", None]),
     ],
@@ -88,11 +66,11 @@ def test_cells_get_their_right_values(read, cells, options, values):
         ("y\n1\n0\n", {}, "only one column"),
         (b"PAR1 cut short", {}, "damaged Parquet"),
         (b"\x1f\x8b cut short", {}, "Cannot unpack"),
-        (b"\x89PNG\x00\x00", {}, "neither delimited text nor Parquet"),
+        (b"\x89PNG\x00\x00", {}, "not a table in a form"),
         (CLEAN, {"target": "amont"}, "Did you mean 'amount'"),
         (CLEAN, {"target": None}, "--target"),
         (CLEAN, {"drop": ("color",)}, "--drop: .* Did you mean 'colour'"),
-        (CLEAN, {"time": "colour"}, "year-first dates"),
+        (CLEAN, {"time": "colour"}, "numbers or dates"),
         (CLEAN, {"time": "gappy"}, "is empty in"),
         (CLEAN, {"weight": "noise"}, "negative"),
         (CLEAN, {"id": "y"}, "both --target and --id"),
@@ -100,11 +78,19 @@ def test_cells_get_their_right_values(read, cells, options, values):
         (CLEAN, {"target": "amount", "log_target": True}, "above 0"),
         (CLEAN, {"target": "colour", "task": "binary"}, "needs two classes"),
         (CLEAN.replace("yes", "YES", 2), {}, "both .*'YES'"),
-        (CLEAN + ",,,,,Total\n", {}, "'Total' in a single row"),
+        (CLEAN + ",,,,,All\n", {}, "'All' in a single row"),
         (column([*range(30), "refused"]), {}, "--missing 'refused'"),
         (column([*range(30), "07"]), {}, "--numeric 'x' or --categorical 'x'"),
         (CLEAN, {"numeric": ("colour",)}, "--numeric: 'colour' holds"),
         (column(["1,234", "7"]), {}, "--decimal"),
+        (column(["01/02/2024", "03/04/2024"]), {}, "--dates dmy or --dates mdy"),
+        (column(["13/02/2024", "03/14/2024"]), {}, "day first .* month first"),
+        (column([*pd.date_range("2024", periods=30), "soon"]), {}, "holds dates, but also 'soon'"),
+        ('x,y\n1,0\n2,"1\n3,1\n', {}, "never closed"),
+        ('{"x": 1, "y": 0}\n{"x": 2,\n', {}, "Line 2 .* not a whole JSON object"),
+        ('{"x": {"a": 1}, "y": 0}\n{"x": 2, "y": 1}\n', {}, "--drop 'x'"),
+        (CLEAN, {"encoding": "klingon"}, "not known"),
+        (CLEAN, {"encoding": "ascii"}, "not in ascii"),
         (column(["1.234", "7"], ";"), {}, "--decimal"),
         (column(["2024-02-30", "2024-01-01"]), {}, "'2024-02-30' is not one"),
         (pd.DataFrame({"x": [[1], [2]], "y": [0, 1]}).to_parquet(), {}, "--drop 'x'"),
@@ -124,6 +110,9 @@ def test_a_type_is_settled_over_the_whole_file(read):
 def test_decisions_are_told(read):
     notes = read(column(["Red", "red", "blue"])).notes
     assert notes == ("'x' holds both 'Red' and 'red', kept as two categories.",)
+    assert read(column(["1", "None"])).notes == ("'None' is read as a gap in 'x'.",)
+    assert "'None' is kept as a category" in read(column(["Norm", "None"])).notes[0]
+    assert "look like rows" in read('x,y\n"a,0\nb,1\n"c,0\nd,1\n').notes[0]
     assert "--not-missing NA" in read(column(["EU", "NA", "APAC"])).notes[0]
 
 

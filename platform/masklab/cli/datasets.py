@@ -1,14 +1,20 @@
 """The `prepare` and `describe` commands."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import fields
 from typing import Any
 
-from masklab.cli.console import bar, say, show, show_json
+from masklab.cli.console import bar, say, show, show_json, working
 from masklab.cli.description import show_description, show_warnings
-from masklab.data import catalog, prepared, profile
-from masklab.data.prepared import Draft, OnRows, PreparedDataset, stored_datasets
+from masklab.cluster.placement import LARGE_TABLE_CELLS
+from masklab.cluster.site import Site, open_site
+from masklab.data import catalog, profile
+from masklab.data.catalog import AnyDraft
+from masklab.data.encoded import encode
+from masklab.data.pool import Pool
+from masklab.data.prepared import PreparedDataset, stored_datasets
+from masklab.data.preprocessing import Encoding
 from masklab.data.schema import TableOptions
 from masklab.storage import Location, open_store
 
@@ -22,25 +28,48 @@ def table_options(flags: dict[str, Any]) -> TableOptions:
 
 
 @contextmanager
-def _preparing(name: str) -> Iterator[OnRows]:
-    with bar(f"Preparing {name}") as update:
-        yield lambda n_written, n_rows: update(n_written / n_rows, f"{n_written:,} rows")
+def _preparing(name: str, site: Site | None) -> Iterator[dict[str, Any]]:
+    """The catalog's callbacks. Without a site, one is opened if the table proves large."""
+    with working(), ExitStack() as stack, bar(f"Preparing {name}") as update:
+
+        def get_pool() -> Pool:
+            used = site or stack.enter_context(open_site(trains=False))
+            say(f"It is large, so Ray Data prepares it on {used}.")
+            return used.pool
+
+        yield {
+            "on_rows": lambda done, n_rows: update(done / n_rows, f"{done:,} rows"),
+            "on_progress": update,
+            "get_pool": get_pool,
+        }
 
 
-def open_dataset(store: Location, name: str, split: str | None = None) -> PreparedDataset:
-    with _preparing(name) as on_rows:
-        return catalog.open_dataset(store, name, on_rows, split=split)
+def open_dataset(
+    store: Location, name: str, split: str | None = None, site: Site | None = None
+) -> PreparedDataset:
+    with _preparing(name, site) as callbacks:
+        return catalog.open_dataset(store, name, split=split, **callbacks)
 
 
-def read_dataset(store: Location, name: str, source: str | None, options: TableOptions) -> Draft:
-    with bar(f"Reading {name}"):
-        return catalog.read(store, name, source, options)
+def read_dataset(store: Location, name: str, source: str | None, options: TableOptions) -> AnyDraft:
+    with bar(f"Reading {name}") as update:
+        return catalog.read(store, name, source, options, on_progress=update)
 
 
-def write_dataset(store: Location, draft: Draft) -> PreparedDataset:
+def preprocess(
+    datasets: list[PreparedDataset], encodings: Collection[Encoding], site: Site
+) -> None:
+    copies = [(dataset, encoding) for dataset in datasets for encoding in encodings]
+    for index, (dataset, encoding) in enumerate(copies, start=1):
+        pool = site.pool if dataset.n_cells > LARGE_TABLE_CELLS else Pool()
+        with bar(f"Preprocessing, copy {index} of {len(copies)}") as pool.on_progress:
+            encode(dataset, encoding, pool)
+
+
+def write_dataset(store: Location, draft: AnyDraft, site: Site | None = None) -> PreparedDataset:
     earlier = [d.info.fingerprint for d in stored_datasets(store) if d.info.name == draft.name]
-    with _preparing(draft.name) as on_rows:
-        dataset = prepared.write_dataset(store, draft, on_rows)
+    with _preparing(draft.name, site) as callbacks:
+        dataset = catalog.write(store, draft, **callbacks)
     if earlier not in ([], [dataset.info.fingerprint]):
         say(
             f"Note: {draft.name} named another table until now. Its results are kept, and show "
@@ -63,7 +92,7 @@ def summary(dataset: PreparedDataset) -> str:
 
 def introduce(dataset: PreparedDataset) -> None:
     say(summary(dataset))
-    for note in dataset.info.notes:
+    for note in (*dataset.info.notes, *profile.find_leaks(dataset)):
         say(f"Note: {note}", "yellow")
 
 
@@ -71,8 +100,9 @@ def prepare(
     name: str, source: str | None, options: TableOptions, *, store: str | None, as_json: bool
 ) -> None:
     location = open_store(store)
-    say(f"Preparing {name}{f' from {source}' if source else ''} on this machine, into {location}.")
+    say(f"Preparing {name}{f' from {source}' if source else ''} into {location}.")
     dataset = write_dataset(location, read_dataset(location, name, source, options))
+    dataset = catalog.select(dataset, options.split)
     description = profile.describe(dataset)
     if as_json:
         show_json(description)

@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from masklab.cli.console import bar, complain, say, working
-from masklab.cli.datasets import introduce
+from masklab.cli.datasets import introduce, preprocess
 from masklab.cluster.placement import Placement, choose_gpus, place
-from masklab.cluster.site import open_site
-from masklab.data.encoded import encode
+from masklab.cluster.site import Site, open_site
 from masklab.data.prepared import PreparedDataset
 from masklab.data.text import load_text_model
 from masklab.errors import MaskLabError
@@ -42,7 +41,7 @@ class Ask:
 def run_sweeps(
     settings: Settings,
     name: str,
-    get_dataset: Callable[[], PreparedDataset],
+    get_dataset: Callable[[Site], PreparedDataset],
     ask: Ask,
     store: Location,
 ) -> tuple[PreparedDataset, list[Combined | MaskLabError]]:
@@ -62,16 +61,12 @@ def run_sweeps(
         encodings = {e for method, space in spaces.items() for e in space.encodings(method, name)}
         for text_model in filter(None, {encoding.text_model for encoding in encodings}):
             load_text_model(text_model)
-        dataset = get_dataset()
+        dataset = get_dataset(site)
         introduce(dataset)
         folds = [dataset] if ask.split else dataset.folds
         if len(folds) < len(dataset.folds):
             say(f"Only {dataset.split} of its {len(dataset.folds)} folds is swept.")
-        copies = [(fold, encoding) for fold in folds for encoding in encodings]
-        with bar("Preprocessing") as update:  # before any method's clock runs
-            for index, (fold, encoding) in enumerate(copies):
-                update(index / len(copies), f"scaling: {encoding.scaling}")
-                encode(fold, encoding)
+        preprocess(folds, encodings, site)  # before any method's clock runs
 
         plan = []
         for method, space in spaces.items():
@@ -115,7 +110,6 @@ def _sweep_in_turn(
     scratch: Location,
 ) -> list[Combined | MaskLabError]:
     from masklab.cluster.runner import RayRunner, warm_up
-    from masklab.cluster.warm import WarmRunner
 
     cold_start = warm_up(
         [request.method.name for request, _ in plan], max(placement.slots for _, placement in plan)
@@ -123,8 +117,6 @@ def _sweep_in_turn(
     results: list[Combined | MaskLabError] = []
     for (request, placement), share in zip(plan, equal_shares(minutes, len(plan)), strict=True):
         runner = RayRunner(placement, scratch, cold_start)
-        if len(folds) > 1 and runner.stays_warm and not request.method.distributed:
-            runner = WarmRunner(placement, scratch)
         try:
             results.append(_sweep_one(replace(request, minutes=share), folds, placement, runner))
         except MaskLabError as error:

@@ -9,9 +9,11 @@ from masklab.cli.datasets import open_dataset, read_dataset, write_dataset
 from masklab.cli.listings import leaderboard
 from masklab.cli.sweeping import Ask as Ask
 from masklab.cli.sweeping import Settings, run_sweeps
+from masklab.cluster.site import Site
 from masklab.config import check_name, parse_assignments
 from masklab.data import catalog
-from masklab.data.prepared import Draft, PreparedDataset, find_dataset
+from masklab.data.catalog import AnyDraft
+from masklab.data.prepared import PreparedDataset, find_dataset
 from masklab.data.schema import TableOptions
 from masklab.errors import ConfigError, DataError, MaskLabError, RunError, suggest
 from masklab.experiments.folds import Combined
@@ -133,15 +135,7 @@ def compare(
     source = subject if catalog.is_file_name(subject) and not is_known else None
     if source:
         name = catalog.name_for_file(source)
-        draft = read_dataset(location, name, source, options)
-        splits = [split.name for split in draft.splits]
-        if ask.split and ask.split not in splits:
-            advice = (
-                suggest(ask.split, splits)
-                if draft.other_folds
-                else "Leave out --split, or add --folds."
-            )
-            raise DataError(f"{source} has no split {ask.split!r}. {advice}")
+        draft = read_dataset(location, name, source, replace(options, split=ask.split))
         get_dataset = partial(_write_draft, location, draft, ask.split)
     else:
         catalog.check_available(location, name, ask.split)
@@ -163,8 +157,10 @@ def compare(
         raise RunError(f"{len(errors)} of {len(results)} methods gave no result. {errors[0]}")
 
 
-def _write_draft(store: Location, draft: Draft, split: str | None) -> PreparedDataset:
-    dataset = write_dataset(store, draft)
+def _write_draft(
+    store: Location, draft: AnyDraft, split: str | None, site: Site
+) -> PreparedDataset:
+    dataset = write_dataset(store, draft, site)
     return replace(dataset, split=split or dataset.split)
 
 

@@ -1,7 +1,7 @@
 """The `train` command."""
 
 from masklab.cli.console import bar, say, show, show_json, working
-from masklab.cli.datasets import introduce, open_dataset
+from masklab.cli.datasets import introduce, open_dataset, preprocess
 from masklab.cluster.placement import Placement, choose_gpus, place
 from masklab.cluster.site import Site, open_site
 from masklab.config import parse_assignments
@@ -36,13 +36,14 @@ def train(
         say(f"Training {method.name} on {name}, on {site}, with the store {location}.")
         if text_model := method.encoding().text_model:
             load_text_model(text_model)
-        dataset = open_dataset(location, name, split)
+        dataset = open_dataset(location, name, split, site)
         introduce(dataset)
         if not split and (n_folds := len(dataset.folds)) > 1:
             say(
                 f"This run uses {dataset.split}, the first of {n_folds} folds. "
                 "--split chooses another, and sweep runs them all."
             )
+        preprocess([dataset], [method.encoding()], site)
         placement = place(
             site.capacity,
             distributed=method.distributed,

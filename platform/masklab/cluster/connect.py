@@ -10,6 +10,7 @@ import sysconfig
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -59,16 +60,13 @@ def cluster_address() -> str | None:
     return None if address in ("", "local") else address
 
 
-def local_capacity() -> Capacity:
-    import torch
-
+def local_capacity(*, with_gpus: bool = True) -> Capacity:
+    """Counting GPUs costs the import of torch."""
     os.environ.update(LOCAL | TUNING)  # Ray reads some of these as it is imported
     from ray._private.utils import get_num_cpus  # respects a container's limit
 
-    cpus, gpus = (
-        max(1, int(get_num_cpus(override_docker_cpu_warning=True))),
-        torch.cuda.device_count(),
-    )
+    cpus = max(1, int(get_num_cpus(override_docker_cpu_warning=True)))
+    gpus = import_module("torch").cuda.device_count() if with_gpus else 0
     if hasattr(os, "sched_getaffinity"):
         cpus = min(cpus, len(os.sched_getaffinity(0)))
     return Capacity(cpus=cpus, gpus=gpus, node_cpus=cpus, cpus_per_gpu=cpus / max(1, gpus))

@@ -6,7 +6,7 @@ from typing import Any
 import ray.data
 import ray.train
 
-from masklab.data.encoded import Arrays, from_arrow, join
+from masklab.data.arrays import Arrays, from_arrow, join
 from masklab.data.rows import MemoryRows, Rows, StreamedRows
 from masklab.runs.fit import Job
 

@@ -2,22 +2,44 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from functools import cached_property
 
 from masklab.cluster.connect import cluster_address, joined_cluster, local_capacity, local_ray
 from masklab.cluster.placement import Capacity, Placement
+from masklab.cluster.pool import RayPool
 from masklab.runs.spec import new_attempt
 from masklab.storage import Location
 
 
-@dataclass(frozen=True)
 class Site:
-    capacity: Capacity
-    address: str | None  # of the cluster, if one was joined
+    """A local Ray starts at most once, when it is first needed, and stops as the site closes."""
+
+    def __init__(self, capacity: Capacity, address: str | None, *, trains: bool = True) -> None:
+        self.capacity = capacity
+        self.address = address  # of the cluster, if one was joined
+        self._trains = trains
+        self._is_up = address is not None
+        self._dashboard: str | None = None
+        self._ray, self._folders = ExitStack(), ExitStack()
 
     def __str__(self) -> str:
         place = f"the Ray cluster at {self.address}" if self.address else "this machine"
         return f"{place} ({self.capacity})"
+
+    @cached_property
+    def pool(self) -> RayPool:
+        return RayPool(self, n_nodes=self.capacity.n_nodes)
+
+    def start_ray(self, *, dashboard: bool | None = None) -> None:
+        """Unless told, it takes a table that needs Ray for one that nets train on Ray Train."""
+        if not self._is_up:
+            # Without the dashboard, Ray Train never frees the workers of a pruned trial.
+            needed = self._trains if dashboard is None else dashboard
+            self._dashboard = self._ray.enter_context(local_ray(self.capacity, dashboard=needed))
+            self._is_up = True
+
+    def remove_after_ray(self, folder: Location) -> None:
+        self._folders.callback(folder.remove_folder)
 
     @contextmanager
     def ray(
@@ -25,21 +47,24 @@ class Site:
     ) -> Iterator[tuple[Location, str | None]]:
         """With Ray up: a folder for its own files, and the dashboard if one was started."""
         scratch = store / "scratch" / new_attempt()
-        with ExitStack() as stack:
-            stack.callback(scratch.remove_folder)
-            dashboard = None
-            if not self.address:
-                # Without the dashboard, Ray Train never frees the workers of a pruned trial.
-                needed = any(placement.workers for placement in placements)
-                dashboard = stack.enter_context(local_ray(self.capacity, dashboard=needed))
-            yield scratch, dashboard
+        self.remove_after_ray(scratch)
+        self.start_ray(dashboard=any(placement.workers for placement in placements))
+        yield scratch, self._dashboard
+
+    def close(self) -> None:
+        with self._folders:
+            self._ray.close()
 
 
 @contextmanager
-def open_site() -> Iterator[Site]:
-    """Joins the cluster if there is one. A local Ray starts later, and only if it is needed."""
-    if address := cluster_address():
-        with joined_cluster(address) as capacity:
-            yield Site(capacity, address)
-    else:
-        yield Site(local_capacity(), None)
+def open_site(*, trains: bool = True) -> Iterator[Site]:
+    """Joins the cluster if there is one."""
+    with ExitStack() as stack:
+        address = cluster_address()
+        if address:
+            capacity = stack.enter_context(joined_cluster(address))
+        else:
+            capacity = local_capacity(with_gpus=trains)
+        site = Site(capacity, address, trains=trains)
+        stack.callback(site.close)
+        yield site

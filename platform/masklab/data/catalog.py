@@ -1,10 +1,13 @@
 """From a dataset's name, or a user's file, to a prepared dataset."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from masklab.config import check_name, slug
+from masklab.data.large import LargeDraft, write_large
+from masklab.data.pool import OnProgress, Pool
 from masklab.data.prepared import (
     Draft,
     OnRows,
@@ -14,20 +17,20 @@ from masklab.data.prepared import (
     write_dataset,
 )
 from masklab.data.schema import TableOptions
-from masklab.data.sources.download import OnProgress
-from masklab.data.sources.files import read_file
+from masklab.data.sources.files import open_source
+from masklab.data.sources.paths import TABLE_ENDINGS
 from masklab.data.sources.published import Reading
 from masklab.data.sources.registry import REGISTRY, Shipped
 from masklab.data.sources.tabred import TABRED
-from masklab.data.splits import DEFAULT_SPLIT, check_split, draw_split
+from masklab.data.splits import DEFAULT_SPLIT, check_split, draw_splits
 from masklab.errors import DataError, suggest
 from masklab.storage import Location
 
 BUILT_IN = {name: built_in.about for name, built_in in REGISTRY.items()}
-# No table of a user's may take a name that stands for a dataset of the papers.
-RESERVED = ("criteo",)
 _LONG_NAMES = {published.long_name: name for name, published in TABRED.items()}
-_TABLE_ENDINGS = (".csv", ".tsv", ".txt", ".parquet", ".pq", ".zip", ".gz")
+
+AnyDraft = Draft | LargeDraft
+GetPool = Callable[[], Pool]  # called only for a large table
 
 
 def short_name(name: str) -> str:
@@ -35,16 +38,17 @@ def short_name(name: str) -> str:
 
 
 def is_file_name(text: str) -> bool:
-    return text != slug(text) or text.lower().endswith(_TABLE_ENDINGS) or os.path.isfile(text)
+    return text != slug(text) or text.lower().endswith(TABLE_ENDINGS) or os.path.exists(text)
 
 
 def name_for_file(source: str) -> str:
     """The file's name without its endings, unless a published dataset has that name."""
-    stem = Path(source).name
-    while stem.lower().endswith(_TABLE_ENDINGS):
+    # A glob is named after its folder.
+    stem = next((bit for bit in reversed(Path(source).parts) if not set(bit) & set("*?")), "")
+    while stem.lower().endswith(TABLE_ENDINGS):
         stem = stem.rpartition(".")[0]
     name = slug(stem)
-    return f"{name}-file" if short_name(name) in (*BUILT_IN, *RESERVED) else name
+    return f"{name}-file" if short_name(name) in BUILT_IN else name
 
 
 def prepare(
@@ -58,7 +62,22 @@ def prepare(
 ) -> PreparedDataset:
     options = options or TableOptions()
     draft = read(store, name, source, options, on_progress=on_progress)
-    return _select(write_dataset(store, draft, on_rows), options.split)
+    return select(write(store, draft, on_rows, on_progress=on_progress), options.split)
+
+
+def write(
+    store: Location,
+    draft: AnyDraft,
+    on_rows: OnRows | None = None,
+    *,
+    on_progress: OnProgress | None = None,
+    get_pool: GetPool = Pool,
+) -> PreparedDataset:
+    if isinstance(draft, Draft):
+        return write_dataset(store, draft, on_rows)
+    pool = get_pool() if draft.source.is_large else Pool()
+    pool.on_progress = on_progress or pool.on_progress
+    return write_large(store, draft, pool)
 
 
 def read(
@@ -68,22 +87,28 @@ def read(
     options: TableOptions,
     *,
     on_progress: OnProgress | None = None,
-) -> Draft:
+) -> AnyDraft:
     """Writes nothing to the store, so that bad input leaves it as it was."""
     name = short_name(name)
     if source is None and find_dataset(store, name) and name not in BUILT_IN:
         raise DataError(
             f"{name} is prepared already. To prepare it anew, name its file with --from."
         )
-    if name in RESERVED or (source is None and name not in BUILT_IN):
+    if source is None and name not in BUILT_IN:
         raise unknown_dataset(store, name)
     check_name(name, of="dataset")
     if source is None or name in BUILT_IN:
-        table, splits = _read_built_in(name, source, options, on_progress)
+        reading = _read_built_in(name, source, options, on_progress)
+        if isinstance(reading, LargeDraft):
+            return reading
+        table, splits = reading
     else:
-        _check_split_name(name, options.split, (DEFAULT_SPLIT,))
-        table = read_file(source, options)
-        splits = [draw_split(table)]
+        folds = tuple(f"fold-{index}" for index in range(options.folds or 0))
+        _check_split_name(name, options.split, folds or (DEFAULT_SPLIT,))
+        if (opened := open_source(source, options)).is_large:
+            return LargeDraft(name, opened)
+        table = opened.read()
+        splits = draw_splits(table, options)
     for split in splits:
         check_split(table, split)
     return Draft(name, table, splits[0], other_folds=tuple(splits[1:]))
@@ -96,15 +121,17 @@ def open_dataset(
     *,
     split: str | None = None,
     on_progress: OnProgress | None = None,
+    get_pool: GetPool = Pool,
 ) -> PreparedDataset:
     """A stored dataset. A built-in one, or another split of it, is prepared on first use."""
     name = short_name(name)
     if found := _find(store, name, split):
         return found
     draft = read(store, name, None, TableOptions(split=split), on_progress=on_progress)
-    is_usual = draft.split.name == REGISTRY[name].splits[0]
-    draft = replace(draft, takes_name=is_usual and not find_dataset(store, name))
-    return _select(write_dataset(store, draft, on_rows), split)
+    if isinstance(draft, Draft):
+        is_usual = draft.split.name == REGISTRY[name].splits[0]
+        draft = replace(draft, takes_name=is_usual and not find_dataset(store, name))
+    return select(write(store, draft, on_rows, on_progress=on_progress, get_pool=get_pool), split)
 
 
 def check_available(store: Location, name: str, split: str | None = None) -> None:
@@ -127,10 +154,10 @@ def _find(store: Location, name: str, split: str | None) -> PreparedDataset | No
     if not (stored := find_dataset(store, name)):
         raise unknown_dataset(store, name)
     _check_split_name(name, split, tuple(stored.info.splits))
-    return _select(stored, split)
+    return select(stored, split)
 
 
-def _select(dataset: PreparedDataset, split: str | None) -> PreparedDataset:
+def select(dataset: PreparedDataset, split: str | None) -> PreparedDataset:
     return replace(dataset, split=split_name(dataset.info.name, split) or dataset.split)
 
 
@@ -144,7 +171,7 @@ def _check_split_name(name: str, split: str | None, choices: tuple[str, ...]) ->
 
 def _read_built_in(
     name: str, source: str | None, options: TableOptions, on_progress: OnProgress | None
-) -> Reading:
+) -> Reading | LargeDraft:
     built_in, flags = REGISTRY[name], replace(options, split=None).flags()
     if source and isinstance(built_in, Shipped):
         flags.append("--from")
@@ -158,11 +185,6 @@ def _read_built_in(
 
 
 def unknown_dataset(store: Location, name: str) -> DataError:
-    if name in RESERVED:
-        return DataError(
-            f"masklab has no reader for {name}, and keeps the name for the published dataset. "
-            f"Prepare your copy as: masklab prepare my-{name} --from FILE --target COLUMN"
-        )
     if is_file_name(name):
         return DataError(
             f"{name} looks like a file, and a dataset's name is wanted here. Prepare it first: "

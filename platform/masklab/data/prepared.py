@@ -1,7 +1,7 @@
 """Datasets in the store: raw Parquet shards, fixed splits and a fingerprint."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -77,24 +77,40 @@ class PreparedDataset:
     def folder(self) -> Location:
         return self.store / "tables" / self.info.fingerprint / self.split
 
-    def shards(self, part: str) -> Iterator[pa.Table]:
-        """The rows of "train", "val", "unlabelled", "test" (no target) or "sealed" (its target)."""
+    @property
+    def is_shuffled(self) -> bool:
+        """Whether training rows are shuffled across shards. In a large table's, only within."""
+        return not (self.folder / "sample").exists()
+
+    def files(self, part: str) -> list[Location]:
         files = (self.folder / part).files(".parquet")
         if not files and self.rows["test" if part == "sealed" else part]:
             raise StoreError(f"{self.folder / part} is empty. Prepare {self.info.name} again.")
-        for file in files:
-            yield file.read_table()
+        return files
+
+    def shards(self, part: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        """The rows of "train", "val", "unlabelled", "test" (no target) or "sealed" (its target)."""
+        for file in self.files(part):
+            yield _with_large_text(file.read_table(columns))
 
     def sample(self, part: str, n_rows: int = SAMPLE_ROWS) -> pa.Table:
         """Up to `n_rows` of "train" or "val", spread fairly over the part and always the same."""
-        if (stored := self.folder / "sample" / f"{part}.parquet").exists():
-            return stored.read_table()[:n_rows]
-        if part == "train":  # without a stored sample, its rows are shuffled across shards
+        if not self.is_shuffled:
+            return (self.folder / "sample" / f"{part}.parquet").read_table()[:n_rows]
+        if part == "train":
             return first_rows(self.shards(part), n_rows)
         share, random = n_rows / self.rows[part], np.random.default_rng(0)
         return pa.concat_tables(
             shard.filter(random.random(len(shard)) < share) for shard in self.shards(part)
         )[:n_rows]
+
+
+def _with_large_text(rows: pa.Table) -> pa.Table:
+    """So that all shards of a table have the same types."""
+    if pa.string() not in (kinds := rows.schema.types):
+        return rows
+    kinds = [pa.large_string() if kind == pa.string() else kind for kind in kinds]
+    return rows.cast(pa.schema(zip(rows.column_names, kinds, strict=True)))
 
 
 def first_rows(shards: Iterable[pa.Table], n_rows: int) -> pa.Table:

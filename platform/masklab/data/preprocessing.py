@@ -1,6 +1,5 @@
 """Scales and vocabularies, fitted on training rows alone. A gap stays a gap."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,14 +12,15 @@ import pyarrow.compute as pc
 import safetensors.numpy
 
 from masklab.config import Document
+from masklab.data.prepared import SAMPLE_ROWS, first_rows
 from masklab.data.schema import ROW_ID, Schema
+from masklab.data.vocabulary import Levels, commonest
 from masklab.storage import Location
 
 Scaling = Literal["quantile", "standard", "none"]
 
 RARE = 0  # the code of a category that training saw seldom or never
 GAP = -1  # the code of a missing category
-SAMPLE_ROWS = 200_000  # numeric scales are fitted on at most this many training rows
 MAX_KNOTS = 1000
 MAX_DEVIATIONS = 20.0
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -68,11 +68,19 @@ class Preprocessor:
         cls, schema: Schema, train: Callable[[], Iterable[pa.Table]], encoding: Encoding
     ) -> "Preprocessor":
         """`train` gives the shuffled training shards, anew on each call."""
-        levels = count_levels(train(), schema.categorical)
-        vocabularies = tuple(_vocabulary(levels[name], encoding) for name in schema.categorical)
-        moments = map(_code_moments, levels.values(), vocabularies)
-        arrays = {"code_moments": np.array(list(moments)).reshape(-1, 2).T.copy()}
-        sample = _first_rows(train(), SAMPLE_ROWS)
+        levels = commonest(train(), schema.categorical, encoding.max_categories)
+        return cls.of(schema, levels, first_rows(train(), SAMPLE_ROWS), encoding)
+
+    @classmethod
+    def of(
+        cls, schema: Schema, levels: dict[str, Levels], sample: pa.Table, encoding: Encoding
+    ) -> "Preprocessor":
+        """From the training rows' commonest categories, and a fair sample of those rows."""
+        columns = [levels[name] for name in schema.categorical]
+        n_kept = [int((column.counts >= encoding.min_count).sum()) for column in columns]
+        vocabularies = tuple(c.words[:n] for c, n in zip(columns, n_kept, strict=True))
+        moments = list(map(_code_moments, columns, n_kept))
+        arrays = {"code_moments": np.array(moments).reshape(-1, 2).T.copy()}
         if encoding.scaling != "none":
             fit_knots = _quantile_knots if encoding.scaling == "quantile" else _standard_knots
             for index, name in enumerate(schema.numeric):
@@ -143,40 +151,17 @@ def target_values(schema: Schema, rows: pa.Table) -> np.ndarray:
     return np.log(column.to_numpy()) if schema.log_target else column.to_numpy()
 
 
-def count_levels(shards: Iterable[pa.Table], names: Iterable[str]) -> dict[str, Counter[str]]:
-    levels: dict[str, Counter[str]] = {name: Counter() for name in names}
-    for shard in shards:
-        for name, counts in levels.items():
-            words, numbers = pc.value_counts(shard[name].drop_null()).flatten()
-            counts.update(dict(zip(words.to_pylist(), numbers.to_pylist(), strict=True)))
-    return levels
-
-
 def _positions(column: pa.ChunkedArray, words: pa.Array) -> np.ndarray:
     found = pc.index_in(column.cast(pa.large_string()), value_set=words)
     return np.asarray(found.fill_null(-1).to_numpy(), dtype=np.int64)
 
 
-def _first_rows(shards: Iterable[pa.Table], n_rows: int) -> pa.Table:
-    taken: list[pa.Table] = []
-    for shard in shards:
-        taken.append(shard)
-        if sum(map(len, taken)) >= n_rows:
-            break
-    return pa.concat_tables(taken)[:n_rows]
-
-
-def _vocabulary(counts: Counter[str], encoding: Encoding) -> tuple[str, ...]:
-    common = [word for word, count in counts.items() if count >= encoding.min_count]
-    return tuple(sorted(common, key=lambda word: (-counts[word], word))[: encoding.max_categories])
-
-
-def _code_moments(counts: Counter[str], vocabulary: tuple[str, ...]) -> tuple[float, float]:
+def _code_moments(levels: Levels, n_kept: int) -> tuple[float, float]:
     """Mean and deviation of a column's codes, for models that read them as numbers."""
-    if not vocabulary:
+    if not n_kept:
         return 0.0, 1.0
-    kept = [counts[word] for word in vocabulary]
-    shares = np.array([counts.total() - sum(kept), *kept]) / counts.total()
+    kept = levels.counts[:n_kept]
+    shares = np.array([levels.n_seen - kept.sum(), *kept]) / levels.n_seen
     codes = np.arange(len(shares))
     mean = float(shares @ codes)
     return mean, float(np.sqrt(shares @ (codes - mean) ** 2)) or 1.0

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from masklab.data.encoded import Arrays, join
+from masklab.data.arrays import Arrays, join
 from masklab.data.preprocessing import GAP, Preprocessor
 
 

@@ -9,9 +9,11 @@ from masklab.config import Document
 from masklab.metrics import RANKING_METRIC, Task
 
 ROW_ID = "masklab_row"  # a row's position in its source; the one column that shards add
+PART = "masklab_part"  # with --test-file, the split column: it says which file a row is from
 
 Origin = Literal["whole", "partial", "synthetic"]
 DecimalMark = Literal[".", ","]
+DateOrder = Literal["dmy", "mdy"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +35,13 @@ class TableOptions:
     missing: tuple[str, ...] = ()
     not_missing: tuple[str, ...] = ()
     split: str | None = None
+    split_column: str | None = None
+    test_file: str | None = None
+    folds: int | None = None
+    gap: str | None = None
+    dates: DateOrder | None = None
+    encoding: str | None = None
+    separator: str | None = None
 
     def flags(self) -> list[str]:
         """The flags that were given."""
@@ -46,6 +55,7 @@ class Roles(Document):
     time: str | None = None
     group: str | None = None
     weight: str | None = None
+    split_column: str | None = None
 
 
 class ParseRecipe(Document):
@@ -55,6 +65,8 @@ class ParseRecipe(Document):
     not_missing: tuple[str, ...] = ()  # usual spellings that are real levels here
     decimal: DecimalMark = "."
     dates: tuple[str, ...] = ()  # numeric columns that hold days since 1970
+    date_order: DateOrder | None = None
+    calendar: dict[str, tuple[str, str]] = {}  # features made from a date: its column, and a unit
 
 
 class Schema(Document):
@@ -86,6 +98,7 @@ class TypedTable:
     schema: Schema
     origin: Origin = "whole"
     notes: tuple[str, ...] = ()  # what was decided on the user's behalf
+    time_is_date: bool = False
 
 
 def labelled(name: str, origin: Origin) -> str:

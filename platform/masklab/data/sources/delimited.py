@@ -1,69 +1,133 @@
-"""Delimited text to a table of text cells. Types are settled later, over whole columns."""
+"""Delimited text to pieces of text cells. Types are settled later, over whole columns."""
 
 import codecs
 import csv
 import io
 import itertools
+import re
 from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as pacsv
 
+from masklab.data.limits import MAX_ROW_BYTES, check_columns, row_too_long
+from masklab.data.schema import TableOptions
+from masklab.data.sources import pieces
+from masklab.data.sources.header import find_header, title_notes
+from masklab.data.sources.lines import LINE_END, Text, to_utf8
+from masklab.data.sources.pieces import Cells, Opened, Piece, Spool, Wanted
 from masklab.errors import DataError, first_line
 
 SEPARATORS = ("\t", ";", "|", ",")  # a tie goes to the earlier, as commas also mark decimals
 LINES_TO_SNIFF = 200
+ROWS_TO_TRUST = 8  # that must follow a line break for it to be taken for a row's end
+_END = "\x1e"  # marks a row added to each block. If it is swallowed, a quote was left open
 
 
-def read_delimited(
-    content: bytes, source: str, *, target: str | None
-) -> tuple[pa.Table, list[str]]:
-    """The cells under their header, and notes on whatever was skipped."""
-    notes: list[str] = []
-    text = _decode(content, source, notes)
-    lines = list(itertools.islice(io.StringIO(text[:10_000_000], newline=""), LINES_TO_SNIFF))
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    source: str
+    header: tuple[str, ...]
+    separator: str
+    encoding: str | None = None
+    n_bytes: int = 0  # through the header
+    n_lines: int = 0
+    types: tuple[pa.DataType, ...] | None = None  # where they are known; else all are text
+
+
+def open_delimited(text: Text, options: TableOptions) -> Opened:
+    layout, n_titles = _sniff(text, options)
+    return opened(text, layout, title_notes(n_titles))
+
+
+def opened(text: Text, layout: Layout, notes: list[str]) -> Opened:
+    def cut(spool: Spool) -> Iterator[Piece]:
+        for block in text.blocks(layout.n_bytes, partial(_find_cut, layout), spool):
+            read = partial(_read_block, block.read, layout, block.is_first)
+            yield Piece(read, block.size / pieces.PIECE_BYTES)
+
+    return Opened(
+        names=list(layout.header),
+        n_rows=text.n_lines(),
+        n_bytes=text.n_bytes,
+        pieces=cut,
+        notes=notes,
+        commas_likely=layout.separator == ";",
+    )
+
+
+def _reader(lines: list[str], separator: str) -> Any:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
+    if separator == " ":
+        lines = [line.strip(" \r\n") + "\n" for line in lines]
+    return csv.reader(lines, delimiter=separator, skipinitialspace=separator == " ")
+
+
+def _sniff(text: Text, options: TableOptions) -> tuple[Layout, int]:
+    """The layout, and the number of title lines above the header."""
+    source = text.content.file.label
+    n_mark = len(codecs.BOM_UTF8) * text.head.startswith(codecs.BOM_UTF8)
+    raw_lines = text.head[n_mark:].splitlines(keepends=True)[:LINES_TO_SNIFF]
+    decoded = to_utf8(b"".join(raw_lines), text.encoding, source)[0].decode()
+    lines = list(io.StringIO(decoded, newline=""))
+    if not decoded.strip():
+        raise DataError(f"{source} is empty. Export the table again, with a header line.")
+    if max(map(len, raw_lines)) > MAX_ROW_BYTES:
+        raise row_too_long(source)
     try:
-        separator = max(SEPARATORS, key=lambda option: _fit(lines, option))
-        header, n_title_lines, n_lines = _find_header(lines, separator, source, target)
+        separator = _separator(lines, options.separator)
+        width, _ = _usual_width(lines, separator)
+        check_columns(width, source)
+        reader = _reader(lines, separator)
+        rows = [([cell.strip() for cell in row], reader.line_num) for row in reader]
     except csv.Error as error:
         raise DataError(f"Cannot read {source}: {error}. Look for an unclosed quote.") from error
-    if n_title_lines:
-        notes.append(f"The {n_title_lines} lines above the header are skipped.")
-    body = text[sum(map(len, lines[:n_lines])) :]
-    if not body.strip():
-        raise DataError(f"{source} has a header but no rows. Export the table again.")
-    cells = _read_cells(body, separator, len(header), source, n_lines)
-
-    columns = []
-    for position, (name, values) in enumerate(zip(header, cells.columns, strict=True), start=1):
-        if name and name != "Unnamed: 0":
-            columns.append((name, values))
-        elif pc.any(pc.not_equal(values, "")).as_py():
-            if position > 1:
-                raise DataError(f"Column {position} of {source} has values but no name. Name it.")
-            notes.append("The first column has no name, so it is skipped as a row index.")
-    table = pa.table([values for _, values in columns], [name for name, _ in columns])
-    return table.replace_schema_metadata({"separator": separator}), notes
-
-
-def _decode(content: bytes, source: str, notes: list[str]) -> str:
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = content.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", errors="replace")
-        notes.append("The file is not UTF-8, so it is read as Windows-1252.")
-    if not text.strip():
+    if width < 2:
+        raise DataError(
+            f"{source} has only one column. Separate columns by commas, semicolons, tabs or '|', "
+            "or name the separator with --separator."
+        )
+    if not (rows := [(row, n_lines) for row, n_lines in rows if any(row)]):
         raise DataError(f"{source} is empty. Export the table again, with a header line.")
-    if "\0" in text[:100_000] or text.lstrip()[:2] in ('{"', "[{", "{\n", "[\n"):
-        raise DataError(f"{source} is neither delimited text nor Parquet. Save it as one of those.")
-    return text
+    index = find_header([row for row, _ in rows], width, options.target)
+    header, n_lines = rows[index]
+    check_columns(len(header), source)
+    if len(header) == width - 1 and any(row[-1] for row, _ in rows[index + 1 :]):
+        numbers = [row[0] for row, _ in rows[index + 1 :]]
+        if numbers == [str(number + 1) for number in range(len(numbers))]:
+            header = ["", *header]  # R's write.table gives its row numbers no heading
+    layout = Layout(
+        source=source,
+        header=(*header, *[""] * (width - len(header))),  # rows may end in a separator
+        separator=separator,
+        encoding=text.encoding,
+        n_bytes=n_mark + sum(map(len, raw_lines[:n_lines])),
+        n_lines=n_lines,
+    )
+    return layout, index
+
+
+def _separator(lines: list[str], named: str | None) -> str:
+    if named is None:
+        fits = {option: _fit(lines, option) for option in SEPARATORS}
+        best = max(fits, key=lambda option: fits[option])
+        # Spaces occur in any text, so they separate only if nothing else does, and in every line.
+        n_filled = sum(bool(line.strip()) for line in lines)
+        return " " if not fits[best] and _fit(lines, " ") >= n_filled - 1 > 0 else best
+    separator = {"\\t": "\t", "tab": "\t", "space": " "}.get(named, named)
+    if len(separator) != 1 or not separator.isascii() or separator in '"\r\n':
+        raise DataError(f"--separator {named!r} is not one plain character, 'tab' or 'space'.")
+    return separator
 
 
 def _usual_width(lines: list[str], separator: str) -> tuple[int, int]:
     """The commonest number of fields in a row, and how many rows have it."""
-    widths = Counter(len(row) for row in csv.reader(lines, delimiter=separator) if row)
+    widths = Counter(len(row) for row in _reader(lines, separator) if row)
     return max(widths.items(), key=lambda item: (item[1], item[0]), default=(0, 0))
 
 
@@ -75,60 +139,102 @@ def _fit(lines: list[str], separator: str) -> int:
     return n_rows if width > 1 else 0
 
 
-def _find_header(
-    lines: list[str], separator: str, source: str, target: str | None
-) -> tuple[list[str], int, int]:
-    """The header, the number of title lines above it, and the number of lines through it."""
-    width, _ = _usual_width(lines, separator)
-    if width < 2:
-        raise DataError(
-            f"{source} has only one column. Separate columns by commas, semicolons, tabs or '|'."
-        )
-    reader = csv.reader(lines, delimiter=separator)
-    rows = [([cell.strip() for cell in row], reader.line_num) for row in reader]
-    rows = [(row, n_lines) for row, n_lines in rows if any(row)]
-    if not rows:
-        raise DataError(f"{source} is empty. Export the table again, with a header line.")
-    wanted = (target or "").strip().casefold()
-    n_filled = [sum(map(bool, row)) for row, _ in rows]
-    wide = [i for i, count in enumerate(n_filled) if count > max(1, width // 2)] or [0]
-    naming = [i for i in wide[:10] if wanted and wanted in map(str.casefold, rows[i][0])]
-    index = (naming or wide)[0]
-    header, n_lines = rows[index]
-    if len(header) < width:  # rows may end in a separator that the header lacks
-        header += [""] * (width - len(header))
-    return header, index, n_lines
+def _find_cut(layout: Layout, window: bytes) -> int | None:
+    """A line break inside quotes is followed by rows that are not as wide as the header."""
+    ends = [end.end() for end in itertools.islice(LINE_END.finditer(window), 10 * LINES_TO_SNIFF)]
+    lines = [window[start:end].decode("latin-1") for start, end in itertools.pairwise(ends)]
+    for index in range(len(lines)):
+        reader = _reader(lines[index:], layout.separator)
+        try:
+            rows = list(itertools.islice(filter(None, reader), ROWS_TO_TRUST + 1))
+        except csv.Error:
+            continue
+        rows = rows[:-1] or rows  # the window may end within the last
+        is_whole = sum(line.count('"') for line in lines[index:][: reader.line_num]) % 2 == 0
+        if rows and is_whole and all(len(row) == len(layout.header) for row in rows):
+            return ends[index]
+    return None
 
 
-def _read_cells(body: str, separator: str, width: int, source: str, n_skipped: int) -> pa.Table:
+def _read_block(
+    read: Callable[[], bytes], layout: Layout, is_first: bool, wanted: Wanted = None
+) -> Cells:
+    block, notes = to_utf8(read(), layout.encoding, layout.source)
+    separator, width = layout.separator, len(layout.header)
+    if separator == " ":
+        block = re.sub(rb'("[^"]*")|^ +| +(?=[ \r\n]|\Z)', rb"\1", block, flags=re.MULTILINE)
+    has_quotes = b'"' in block
+    checks_quotes = has_quotes and layout.types is None
+    if checks_quotes:
+        block += f"\n{_END}{separator * (width - 1)}\n".encode()
+    # In a file of unknown layout, whether a row is blank depends on every column.
+    rows = _parse(block, layout, has_quotes, is_first, wanted if layout.types else None)
+    if checks_quotes:
+        if not len(rows) or rows.column(0)[-1].as_py() != _END:
+            raise DataError(f"A quote in {layout.source} is never closed. Close or remove it.")
+        rows = rows[:-1]
+        notes += _several_lines(rows, layout) if block.count(b"\n") > len(rows) + 2 else []
+    return rows.rename_columns([layout.header[int(name)] for name in rows.column_names]), notes
+
+
+def _parse(
+    block: bytes, layout: Layout, has_quotes: bool, is_first: bool, wanted: Wanted
+) -> pa.Table:
     ragged: list[pacsv.InvalidRow] = []
 
     def on_ragged(row: pacsv.InvalidRow) -> str:
-        if not row.text.replace(separator, "").strip(" \t\x1a"):
+        if not row.text.replace(layout.separator, "").strip(" \t\x1a"):
             return "skip"
         ragged.append(row)
         return "error"
 
-    names = [str(position) for position in range(width)]
+    names = [str(position) for position in range(len(layout.header))]
+    types = dict(zip(names, layout.types or [pa.string()] * len(names), strict=True))
     try:
-        cells = pacsv.read_csv(
-            pa.BufferReader(body.encode()),
-            pacsv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 24),
+        return pacsv.read_csv(
+            pa.BufferReader(block if block.strip(b"\r\n") else b" \n"),
+            pacsv.ReadOptions(column_names=names, use_threads=False, block_size=len(block) + 2),
             pacsv.ParseOptions(
-                delimiter=separator, newlines_in_values=True, invalid_row_handler=on_ragged
+                delimiter=layout.separator,
+                quote_char=has_quotes and '"',
+                newlines_in_values=has_quotes,
+                invalid_row_handler=on_ragged,
             ),
-            pacsv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+            pacsv.ConvertOptions(
+                column_types=types,
+                null_values=[""],
+                strings_can_be_null=True,
+                check_utf8=False,
+                include_columns=[
+                    str(i) for i, name in enumerate(layout.header) if name in (wanted or ())
+                ],
+            ),
         )
     except pa.ArrowInvalid as error:
         if not ragged:
-            raise DataError(f"Cannot read {source}: {first_line(error)}") from error
+            raise DataError(
+                f"Cannot read {layout.source}: {first_line(error)}. Check that it is whole."
+            ) from error
         row = ragged[0]
+        place = f"Row {row.number + layout.n_lines}" if is_first else "A row"
+        fix = f"Correct or remove it; a field that holds {layout.separator!r} needs quotes."
+        if _END in row.text:
+            fix = "It opens a quote that is never closed."
         raise DataError(
-            f"Row {row.number + n_skipped} of {source} has {row.actual_columns} fields and the "
-            f"header has {width}: {row.text[:60]!r}. Correct or remove it; a field that holds "
-            f"{separator!r} needs quotes."
+            f"{place} of {layout.source} has {row.actual_columns} fields and the header has "
+            f"{len(names)}: {row.text[:60].partition(_END)[0]!r}. {fix}"
         ) from error
-    filled = pa.scalar(False)
-    for values in cells.columns:
-        filled = pc.or_(filled, pc.not_equal(pc.utf8_trim_whitespace(values), ""))
-    return cells.filter(filled)
+
+
+def _several_lines(rows: pa.Table, layout: Layout) -> list[str]:
+    """Two stray quotes make one cell of all the rows between them."""
+    for name, column in zip(layout.header, rows.columns, strict=True):
+        cells = column.filter(pc.match_substring(column, "\n"))
+        if (
+            pc.max(pc.count_substring(cells, layout.separator)).as_py() or 0
+        ) >= rows.num_columns - 1:
+            return [
+                f"A cell of {name!r} spans lines that look like rows. If they are, a quote in "
+                f"{layout.source} is not closed."
+            ]
+    return []

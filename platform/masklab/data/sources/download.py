@@ -6,13 +6,12 @@ import re
 import tempfile
 import time
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from masklab.data.pool import OnProgress
 from masklab.errors import DataError
-
-OnProgress = Callable[[float, str], None]  # the share done, and a few words on the state
 
 PAUSES = (0.0, 1.0, 3.0)  # seconds before each round of attempts
 TIMEOUTS = (10.0, 30.0)  # seconds to connect, and of silence after that

@@ -1,87 +1,175 @@
-"""A user's own file: delimited text or Parquet, plain or in a zip or gzip."""
+"""A user's own table, in any form, as one file or many."""
 
-import gzip
-import io
-import zipfile
-import zlib
-from collections import Counter
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain, pairwise
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from masklab.data.inference import infer
-from masklab.data.schema import TableOptions, TypedTable
-from masklab.data.sources.delimited import read_delimited
-from masklab.errors import DataError, first_line, suggest
-from masklab.storage import Location
+from masklab.data.inference import assign_roles, infer, matching
+from masklab.data.limits import MIB, check_columns
+from masklab.data.schema import PART, TableOptions, TypedTable
+from masklab.data.sides import check_options
+from masklab.data.sources import columnar, workbook
+from masklab.data.sources.delimited import open_delimited
+from masklab.data.sources.header import column_names, tidy, without_totals
+from masklab.data.sources.lines import Text
+from masklab.data.sources.packing import Content
+from masklab.data.sources.paths import File, find_files
+from masklab.data.sources.pieces import (
+    PIECE_BYTES,
+    Cells,
+    Opened,
+    Piece,
+    Spool,
+    filled,
+    joined,
+    then,
+)
+from masklab.data.sources.records import is_json, open_json
+from masklab.errors import DataError, some
+
+# Past any of these a table is prepared piece by piece.
+LARGE_CELLS, LARGE_ROWS, LARGE_BYTES = 50_000_000, 4_000_000, 512 * MIB
+
+
+@dataclass(frozen=True)
+class Part:
+    file: File
+    opened: Opened
+    is_for_people: bool = False  # if so, it may have blank rows, repeated headers and totals
+
+    @property
+    def names(self) -> list[str] | None:
+        if self.opened.names is None:
+            return None
+        own = column_names(self.opened.names, self.file.label)
+        return list(dict.fromkeys([*own, *self.file.partition]))
+
+    def pieces(self, spool: Spool) -> Iterator[Piece]:
+        step = partial(tidy, source=self.file.label, is_for_people=self.is_for_people)
+        for piece, following in pairwise(chain(self.opened.pieces(spool), [None])):
+            assert piece is not None
+            piece = then(piece, step)
+            if following is None and self.is_for_people:
+                piece = then(piece, without_totals)
+            yield then(piece, partial(_with_constants, self.file.partition))
+
+
+@dataclass(frozen=True)
+class Source:
+    """A table whose files have been found and opened, but not read."""
+
+    label: str
+    parts: list[Part]
+    options: TableOptions
+    notes: list[str]
+
+    @property
+    def is_large(self) -> bool:
+        opened = [part.opened for part in self.parts]
+        n_rows = sum(file.n_rows for file in opened)
+        return (
+            n_rows > LARGE_ROWS
+            or n_rows * len(opened[0].names or ()) > LARGE_CELLS
+            or sum(file.n_bytes for file in opened) > LARGE_BYTES
+        )
+
+    @property
+    def commas_likely(self) -> bool:
+        return any(part.opened.commas_likely for part in self.parts)
+
+    def pieces(self, spool: Spool) -> Iterator[Piece]:
+        return filled(piece for part in self.parts for piece in part.pieces(spool))
+
+    def share_in(self, pieces: list[Piece]) -> float:
+        """About how much of it these pieces are."""
+        n_bytes = sum(part.opened.n_bytes for part in self.parts)
+        return min(1.0, len(pieces) * PIECE_BYTES / max(1, n_bytes))
+
+    def no_rows(self) -> DataError:
+        return DataError(f"{self.label} has a header but no rows. Export the table again.")
+
+    def read(self) -> TypedTable:
+        """All of it, in memory."""
+        raw, notes = joined(list(self.pieces(Spool()))).read()
+        if not len(raw):
+            raise self.no_rows()
+        raw = raw.replace_schema_metadata({"separator": ";"} if self.commas_likely else None)
+        return infer(raw, self.options, tuple(dict.fromkeys(self.notes + notes)))
 
 
 def read_file(source: str, options: TableOptions) -> TypedTable:
-    content = _unpack(_fetch(source), source, options.member)
-    notes: list[str] = []
-    if content.startswith(b"PAR1"):
-        raw = _read_parquet(content, source)
+    return open_source(source, options).read()
+
+
+def open_source(source: str, options: TableOptions) -> Source:
+    check_options(options)
+    files, notes = find_files(source)
+    parts = [_open(file, options, options.member) for file in files]
+    if options.test_file:
+        test_files, _ = find_files(options.test_file)
+        if shared := {file.location for file in files} & {file.location for file in test_files}:
+            raise DataError(
+                f"{shared.pop()} is in both the table and --test-file. Leave it out of one."
+            )
+        tests = [_open(file, options, None) for file in test_files]
+        parts = [*(_as("train", part) for part in parts), *(_as("test", part) for part in tests)]
+        options = replace(options, split_column=PART)
+    if (names := parts[0].names) is not None:
+        assign_roles(names, options)  # a wrong flag is told before any row is read
+    for part in parts[1:]:
+        _check_alike(parts[0], part, options)
+    notes += [note for part in parts for note in part.opened.notes]
+    return Source(source, parts, options, notes)
+
+
+def _open(file: File, options: TableOptions, member: str | None) -> Part:
+    content = Content.of(file, member)
+    start, _ = content.head(8)
+    if content.archive == "workbook" or start.startswith(workbook.OLD_EXCEL):
+        sheet = None if content.member else member
+        return Part(file, workbook.open_workbook(content, replace(options, member=sheet)), True)
+    if member and not content.member:
+        raise DataError(
+            f"--member picks a file in an archive or a workbook's sheet, and {file.label} is "
+            "neither. Leave it out."
+        )
+    if start.startswith(columnar.PARQUET):
+        part = Part(file, columnar.open_parquet(content))
+    elif start.startswith((columnar.ARROW_FILE, columnar.ARROW_STREAM)):
+        part = Part(file, columnar.open_arrow(content))
+    elif is_json((text := Text.of(content, options.encoding)).head):
+        part = Part(file, open_json(text))
     else:
-        raw, notes = read_delimited(content, source, target=options.target)
-    if not len(raw):
-        raise DataError(f"{source} has a header but no rows. Export the table again.")
-    names = [name.strip() for name in raw.column_names]
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise DataError(f"{source} has two columns named {repeated[0]!r}. Rename one of them.")
-    return infer(
-        raw.rename_columns(names).replace_schema_metadata(raw.schema.metadata),
-        options,
-        tuple(notes),
-    )
+        part = Part(file, open_delimited(text, options), True)
+    check_columns(len(part.names or ()), file.label)
+    return part
 
 
-def _fetch(source: str) -> bytes:
-    file = Location.parse(source)
-    if not file.exists():
-        folder = Path(file.path).parent
-        nearby = [p.name for p in folder.iterdir()] if file.is_local and folder.is_dir() else []
-        hint = suggest(Path(source).name, nearby, limit=8) if nearby else "Check the path."
-        raise DataError(f"There is no file {source}. {hint}")
-    if not file.filesystem.get_file_info(file.path).is_file:
-        raise DataError(f"{source} is a folder. Name one CSV or Parquet file.")
-    return file.read_bytes()
+def _as(side: str, part: Part) -> Part:
+    return replace(part, file=replace(part.file, partition=part.file.partition | {PART: side}))
 
 
-def _unpack(content: bytes, source: str, member: str | None) -> bytes:
-    try:
-        if content.startswith(b"PK\x03\x04"):
-            with zipfile.ZipFile(io.BytesIO(content)) as archive:
-                return archive.read(_choose_member(archive.namelist(), source, member))
-        if member:
-            raise DataError(f"--member picks a file in a zip, and {source} is none. Leave it out.")
-        return gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
-    except (zipfile.BadZipFile, OSError, EOFError, RuntimeError, zlib.error) as error:
-        raise DataError(
-            f"Cannot unpack {source}: {first_line(error)}. Download or pack it again."
-        ) from error
+def _with_constants(constants: dict[str, str], rows: pa.Table) -> Cells:
+    for name, value in constants.items():
+        if name not in rows.column_names:
+            rows = rows.append_column(name, pa.repeat(value, len(rows)))
+    return rows, []
 
 
-def _choose_member(entries: list[str], source: str, member: str | None) -> str:
-    if "xl/workbook.xml" in entries:
-        raise DataError(f"{source} is an Excel workbook. Save the sheet as CSV.")
-    files = [
-        entry
-        for entry in entries
-        if not entry.endswith("/") and not PurePosixPath(entry).name.startswith(".")
-    ]
-    fitting = [file for file in files if member in (None, file, PurePosixPath(file).name)]
-    if len(fitting) != 1:
-        raise DataError(f"Pick one file of {source} with --member. {suggest(member or '', files)}")
-    return fitting[0]
-
-
-def _read_parquet(content: bytes, source: str) -> pa.Table:
-    try:
-        table = pq.ParquetFile(pa.BufferReader(content)).read()
-    except (pa.ArrowException, OSError) as error:
-        raise DataError(
-            f"{source} is a damaged Parquet file: {first_line(error)} Export it again."
-        ) from error
-    # pandas stores an unnamed index under this name; row numbers are no feature.
-    return table.drop_columns([n for n in table.column_names if n.startswith("__index_level_")])
+def _check_alike(first: Part, other: Part, options: TableOptions) -> None:
+    if first.names is None or other.names is None:
+        return
+    for has, lacks in ((first, other), (other, first)):
+        names, present = has.names or [], set(lacks.names or ())
+        present |= {name for wanted in options.drop for name in matching(wanted, names)}
+        if absent := [name for name in names if name not in present]:
+            fix = "The files of one table need the same columns, or --drop for those that differ."
+            if options.test_file and matching(options.target or "", absent):
+                fix = "Test rows need their target, to be scored."
+            raise DataError(
+                f"{lacks.file.label} lacks {some(absent, limit=5)}, "
+                f"which {has.file.label} has. {fix}"
+            )

@@ -5,13 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from masklab.data.large import LargeDraft
+from masklab.data.pool import OnProgress
 from masklab.data.schema import TypedTable
-from masklab.data.sources import tabred
+from masklab.data.sources import criteo, tabred
 from masklab.data.sources.adult import read_adult, read_income
 from masklab.data.sources.cifar import CIFAR, read_cifar
 from masklab.data.sources.copies import Copy, Layout, find_copy, locate_copy, read_copy
 from masklab.data.sources.covtype import COVTYPE, read_covtype
-from masklab.data.sources.download import OnProgress, check_downloads_on, download
+from masklab.data.sources.download import check_downloads_on, download
 from masklab.data.sources.idx import idx_layout, read_idx
 from masklab.data.sources.obesity import N_FOLDS, OBESITY, read_obesity
 from masklab.data.sources.outliers import ARRHYTHMIA, THYROID, read_arrhythmia, read_thyroid
@@ -38,7 +40,9 @@ class BuiltIn:
     def check_available(self) -> None:
         """Refuse, without reading any rows, a dataset that `read` would not find."""
 
-    def read(self, source: str | None, split: str, on_progress: OnProgress | None) -> Reading:
+    def read(
+        self, source: str | None, split: str, on_progress: OnProgress | None
+    ) -> Reading | LargeDraft:
         raise NotImplementedError
 
 
@@ -86,6 +90,17 @@ class Tabred(BuiltIn):
         return table, [chosen]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Criteo(BuiltIn):
+    def check_available(self) -> None:
+        criteo.locate(data_folder(), is_named=False)
+
+    def read(self, source: str | None, split: str, on_progress: OnProgress | None) -> LargeDraft:
+        if source and not os.path.isdir(os.path.expanduser(source)):
+            return criteo.open_criteo(source)
+        return criteo.open_criteo(str(criteo.locate(data_folder(source), is_named=bool(source))))
+
+
 REGISTRY: dict[str, BuiltIn] = {
     "adult": Shipped(about="UCI Adult census income, shipped with masklab", make=read_adult),
     "toy": Shipped(about="MET's synthetic chain of ten columns", make=make_toy),
@@ -93,6 +108,7 @@ REGISTRY: dict[str, BuiltIn] = {
         name: Tabred(about=f"TabReD {published.long_name}", name=name)
         for name, published in tabred.TABRED.items()
     },
+    "criteo": Criteo(about="Criteo's display advertising clicks, 45.8 million rows"),
     "mnist": Downloadable(
         about="MNIST digits as permuted pixels", layout=idx_layout("mnist", "MNIST"), parse=read_idx
     ),

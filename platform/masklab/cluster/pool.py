@@ -1,0 +1,65 @@
+"""Ray Data spreads the work on a large table over the cluster."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from masklab.data.pool import Item, Pool, Result
+from masklab.errors import MaskLabError, RunError, first_line
+from masklab.storage import Location
+
+
+class Host(Protocol):
+    def start_ray(self) -> None: ...
+
+    def remove_after_ray(self, folder: Location) -> None: ...
+
+
+class RayPool(Pool):
+    """Ray starts with the first task that is worth it."""
+
+    def __init__(self, host: Host, *, n_nodes: int) -> None:
+        super().__init__()
+        self._host = host
+        self.sees_local_files = n_nodes == 1
+
+    @contextmanager
+    def scratch(self, store: Location) -> Iterator[Location]:
+        with super().scratch(store) as folder:
+            self._host.remove_after_ray(folder)  # after an error, tasks may still be writing
+            yield folder
+
+    def _run(self, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+        if len(items) < 2:
+            yield from map(function, items)
+            return
+        self._host.start_ray()
+        import ray.data
+        from ray import cloudpickle
+
+        def work(batch: pa.Table) -> pa.Table:
+            pa.set_cpu_count(1)  # the task has one CPU
+            try:
+                outcome: Any = function(cloudpickle.loads(batch["item"][0].as_py()))
+            except MaskLabError as error:  # the user's to hear, without Ray's traceback
+                outcome = error
+            pa.default_memory_pool().release_unused()
+            return pa.table({"outcome": pa.array([cloudpickle.dumps(outcome)], pa.large_binary())})
+
+        logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+        blocks = [pa.table({"item": [cloudpickle.dumps(item)]}) for item in items]
+        tasks = ray.data.from_arrow(blocks)
+        tasks.context.execution_options.preserve_order = True
+        outcomes = tasks.map_batches(work, batch_size=None, batch_format="pyarrow", num_cpus=1)
+        try:
+            for batch in outcomes.iter_batches(batch_size=1, batch_format="pyarrow"):
+                outcome = cloudpickle.loads(batch["outcome"][0].as_py())
+                if isinstance(outcome, MaskLabError):
+                    raise outcome
+                yield outcome
+        except ray.exceptions.RayError as error:
+            cause = first_line(getattr(error, "cause", error))
+            raise RunError(f"A worker failed: {cause}") from error
