@@ -35,7 +35,7 @@ PROOF: dict[DateOrder, str] = {
     "dmy": r"^(1[3-9]|[2-9]\d)[-/]\d\d?[-/]",
     "mdy": r"^\d\d?[-/](1[3-9]|[2-9]\d)[-/]",
 }
-PAST_MIDNIGHT = r"[T :](0?[1-9]|[12]\d):\d\d|[T :]0?0:(0[1-9]|[1-5]\d)"
+MIDNIGHT = r"^[^:]*$|^[^:]*[T :](0?0:00(:00(\.0+)?)?Z?|12:00(:00)? ?(?i:am))$"
 
 
 def settle_order(columns: dict[str, pa.Array]) -> DateOrder | None:

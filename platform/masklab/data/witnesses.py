@@ -27,7 +27,7 @@ _ROWS_TO_TRY = 2000
 _NUMBERS = (number_pattern("."), number_pattern(","))
 _NO_WORD = "|".join([*_NUMBERS, dates.DATE_OR_MONTH])
 _SHAPES = (*_NUMBERS, "[.,]", CODE)
-_DATE_SHAPES = (dates.DATE, dates.DATE_OR_MONTH, dates.EITHER_ORDER, dates.PAST_MIDNIGHT)
+_DATE_SHAPES = (dates.DATE, dates.DATE_OR_MONTH, dates.EITHER_ORDER, dates.MIDNIGHT)
 _WHOLE = r"-?(0|[1-9]\d{0,17})"
 
 

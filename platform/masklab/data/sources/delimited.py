@@ -6,7 +6,7 @@ import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -61,10 +61,10 @@ def opened(text: Text, layout: Layout, notes: list[str]) -> Opened:
     )
 
 
-def _reader(lines: list[str], separator: str) -> Any:
+def _reader(lines: Iterable[str], separator: str) -> Any:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
     if separator == " ":
-        lines = [line.strip(" \r\n") + "\n" for line in lines]
+        lines = (line.strip(" \r\n") + "\n" for line in lines)
     return csv.reader(lines, delimiter=separator, skipinitialspace=separator == " ")
 
 
@@ -141,16 +141,17 @@ def _fit(lines: list[str], separator: str) -> int:
 
 def _find_cut(layout: Layout, window: bytes) -> int | None:
     """A line break inside quotes is followed by rows that are not as wide as the header."""
-    ends = [end.end() for end in itertools.islice(LINE_END.finditer(window), 10 * LINES_TO_SNIFF)]
+    n_lines = max(LINES_TO_SNIFF, len(window) // 1000)
+    ends = [end.end() for end in itertools.islice(LINE_END.finditer(window), n_lines)]
     lines = [window[start:end].decode("latin-1") for start, end in itertools.pairwise(ends)]
     for index in range(len(lines)):
-        reader = _reader(lines[index:], layout.separator)
+        reader = _reader((lines[i] for i in range(index, len(lines))), layout.separator)
         try:
             rows = list(itertools.islice(filter(None, reader), ROWS_TO_TRUST + 1))
         except csv.Error:
             continue
         rows = rows[:-1] or rows  # the window may end within the last
-        is_whole = sum(line.count('"') for line in lines[index:][: reader.line_num]) % 2 == 0
+        is_whole = sum(line.count('"') for line in lines[index : index + reader.line_num]) % 2 == 0
         if rows and is_whole and all(len(row) == len(layout.header) for row in rows):
             return ends[index]
     return None

@@ -101,10 +101,10 @@ class Text:
 
     def _cut(self, peek: Callable[[int], bytes], find_cut: FindCut) -> int:
         for size in _WINDOWS:
-            if len(window := peek(size)) < min(size, pieces.PIECE_BYTES // 8):
-                return len(window)  # too little is left for a piece of its own
-            if (cut := find_cut(window)) is not None:
+            if (cut := find_cut(window := peek(size))) is not None:
                 return cut
+            if len(window) < size:  # the file ends here
+                return len(window)
         if end := LINE_END.search(window):
             return end.end()  # reading the block will name the faulty row
         raise row_too_long(self.content.file.label)
