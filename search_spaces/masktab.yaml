@@ -30,3 +30,9 @@ cpu:
     max_steps: {low: 600, high: 6000, log: true}
     epochs: 60
   start: {lr: 8.0e-3, d_token: 16, n_blocks: 2, dropout: 0.0, batch_size: 128, max_steps: 1000}
+
+datasets:
+  # Its counts have heavy tails, and each validation scores 2.3 million rows.
+  criteo:
+    trials: 8
+    space: {scaling: quantile, batch_size: 1024, check_every: 20000}

@@ -46,3 +46,7 @@ datasets:
   # Its label depends on the links between columns, which take longer to learn.
   toy:
     start: {lr: 1.0e-3, d_token: 64, pretrain_epochs: 15, max_steps: 2200}
+  # Its counts have heavy tails, and each validation scores 2.3 million rows.
+  criteo:
+    trials: 8
+    space: {scaling: quantile, batch_size: 1024, check_every: 20000}

@@ -135,7 +135,14 @@ class Location:
         sink = pa.BufferOutputStream()
         # Without Arrow's schema, a dictionary of text is read back as plain text.
         is_plain = not any(map(pa.types.is_dictionary, table.schema.types))
-        pq.write_table(table, sink, compression="zstd", store_schema=is_plain)
+        pq.write_table(
+            table,
+            sink,
+            compression="zstd",
+            store_schema=is_plain,
+            write_statistics=False,  # nothing filters by them
+            dictionary_pagesize_limit=2**15,  # so that a column of measurements gives up early
+        )
         self.write_bytes(sink.getvalue().to_pybytes())
 
     def read_document(self, kind: type[D]) -> D:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from masklab.data import encoded, prepared
+from masklab.data import encoded, encoding, prepared
 from masklab.data.encoded import POOLED, from_arrow
 from masklab.data.preprocessing import Preprocessor
 from masklab.data.schema import ROW_ID
@@ -20,6 +20,7 @@ TWO_STAGES = {"objective": "pretrain_then_task"}
 @pytest.fixture
 def dataset(store, tmp_path, monkeypatch):
     monkeypatch.setattr(prepared, "CELLS_PER_SHARD", 700)
+    monkeypatch.setattr(encoding, "CELLS_PER_SHARD", 700)
     frame = signal_frame(n_rows=500)
     frame.loc[200:, ["y", "colour", "amount"]] = None, "mauve", 1000
     return store_frame(store, frame, tmp_path)

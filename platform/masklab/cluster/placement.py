@@ -89,6 +89,10 @@ class Placement:
     def threads(self) -> int:
         return max(1, int(self.cpus))
 
+    def can_keep(self, n_cells: int) -> bool:
+        """Whether the workers together may hold so many in memory."""
+        return n_cells <= KEPT_CELLS * self.workers
+
     def __str__(self) -> str:
         if not self.workers:
             return f"in a worker process with {_count(self.cpus, 'CPU')}"

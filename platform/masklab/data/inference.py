@@ -77,7 +77,8 @@ def _witnesses(
             found[name] = pa.nulls(0)
         else:
             found[name] = witnesses(name, flat(name, column), gaps, n_words=n_words)
-    return found
+    # A slice would keep its whole column alive.
+    return {name: pa.concat_arrays([cells]) for name, cells in found.items()}
 
 
 def matching(wanted: str, names: Sequence[str]) -> list[str]:

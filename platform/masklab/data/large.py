@@ -1,12 +1,12 @@
-"""Preparing a table that need not fit in memory, in three passes over its pieces.
+"""Preparing a table that need not fit in memory, in two passes over its pieces.
 
-The first settles the types. The second reads the columns that the split is drawn from, which are
-all that this process holds. The third writes the shards.
+The first settles the types, and collects the columns that the split is drawn from. Those are all
+that this process holds. The second writes the shards.
 """
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from masklab.data.dealing import Keys
 from masklab.data.hashing import hash_cells
-from masklab.data.inference import Survey, make_plan
+from masklab.data.inference import Survey, make_plan, matching, named_roles
 from masklab.data.plan import Plan, check_values, infinity_notes
 from masklab.data.pool import Pool
 from masklab.data.prepared import DatasetInfo, PreparedDataset, SplitInfo, commit, with_classes
@@ -22,7 +22,7 @@ from masklab.data.schema import Origin, TableOptions
 from masklab.data.sharding import Sharder, Written, fingerprint, move_into_place
 from masklab.data.sides import Sides, draw_sides
 from masklab.data.sources.files import Source
-from masklab.data.sources.pieces import Piece, Spool
+from masklab.data.sources.pieces import Piece, Read, Spool
 from masklab.data.splits import check_sides
 from masklab.storage import Location
 
@@ -53,8 +53,10 @@ def write_large(store: Location, draft: LargeDraft, pool: Pool) -> PreparedDatas
         for piece in source.pieces(Spool(scratch / "source", not pool.sees_local_files)):
             pieces.append(piece)
             pool.on_progress(source.share_in(pieces), "cutting it into pieces")
-        plan = draft.plan or _settle_types(source, pieces, pool)
-        sizes, drawn = _draw(draft, plan, pieces, pool)
+        plan, key_reads = draft.plan, [piece.read for piece in pieces]
+        if plan is None:
+            plan, key_reads = _settle_types(source, pieces, Spool(scratch / "keys"), pool)
+        sizes, drawn = _draw(draft, plan, key_reads, pool)
         sharder = Sharder.of(plan, scratch / "shards", drawn.splits)
         starts = np.cumsum([0, *sizes]).tolist()
         tasks = [
@@ -71,26 +73,34 @@ def write_large(store: Location, draft: LargeDraft, pool: Pool) -> PreparedDatas
         return commit(store, info)
 
 
-def _settle_types(source: Source, pieces: list[Piece], pool: Pool) -> Plan:
-    options, surveys = source.options, []
-    for survey in pool.map(partial(_survey, options), pieces, "settling types"):
+def _settle_types(
+    source: Source, pieces: list[Piece], spool: Spool, pool: Pool
+) -> tuple[Plan, list[Read]]:
+    """The plan, and for each piece a quick way to the columns that the split is drawn from."""
+    options, surveys, key_reads = source.options, [], []
+    for survey, read in pool.map(partial(_survey, options, spool), pieces, "settling types"):
         surveys.append(survey)
+        key_reads.append(read)
         if len(surveys) == SURVEYS_PER_MERGE:
             surveys = [Survey.merge(surveys, options)]
     if not sum(survey.n_rows for survey in surveys):
         raise source.no_rows()
-    return make_plan(Survey.merge(surveys, options), options, commas_likely=source.commas_likely)
+    survey = Survey.merge(surveys, options)
+    return make_plan(survey, options, commas_likely=source.commas_likely), key_reads
 
 
-def _survey(options: TableOptions, piece: Piece) -> Survey:
-    return Survey.of(piece.read()[0], options)
+def _survey(options: TableOptions, spool: Spool, piece: Piece) -> tuple[Survey, Read]:
+    raw, _ = piece.read()
+    names = raw.column_names
+    keys = {*matching(options.target or "", names), *named_roles(names, replace(options, id=None))}
+    return Survey.of(raw, options), spool.hold_rows(raw.select(sorted(keys)))
 
 
 def _draw(
-    draft: LargeDraft, plan: Plan, pieces: list[Piece], pool: Pool
+    draft: LargeDraft, plan: Plan, key_reads: list[Read], pool: Pool
 ) -> tuple[list[int], Drawn]:
     """Each piece's number of rows, and the split."""
-    parts = list(pool.map(partial(_keys, plan), pieces, "drawing the split"))
+    parts = list(pool.map(partial(_keys, plan), key_reads, "drawing the split"))
     if not sum(map(len, parts)):
         raise draft.source.no_rows()
     keys = Keys(plan.typed(pa.concat_tables(parts, promote_options="permissive")))
@@ -100,10 +110,10 @@ def _draw(
     return [len(part) for part in parts], drawn
 
 
-def _keys(plan: Plan, piece: Piece) -> pa.Table:
+def _keys(plan: Plan, read: Read) -> pa.Table:
     schema, roles = plan.schema, plan.schema.roles
     wanted = {schema.target, *filter(None, roles.model_dump(exclude={"id"}).values())}
-    rows, _ = plan.apply(piece.read(wanted)[0], only=wanted)
+    rows, _ = plan.apply(read()[0], only=wanted)
     check_values(rows, schema, is_whole=False)
     columns = {}
     for name, column in zip(rows.column_names, rows.columns, strict=True):

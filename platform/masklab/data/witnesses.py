@@ -45,15 +45,19 @@ def witnesses(
         plain = values.cast(pa.large_string())
         return witnesses(name, plain, gaps, n_words=n_words).dictionary_encode()
     check_cells(name, values)
-    cells = values[: max(_ROWS_TO_TRY, 10 * n_words)].unique().drop_null()
+    cells = values[:_ROWS_TO_TRY].unique().drop_null()
     if len(cells) > PER_SHAPE and _n_words(cells[:N_FIRST], gaps) > PER_SHAPE:
-        return cells[:n_words]  # no later cell can make it anything but text
-    if len(values) > max(_ROWS_TO_TRY, 10 * n_words):
-        cells = values.unique().drop_null()
-    first, rest = cells[:N_FIRST], cells[N_FIRST:]
-    if len(rest):
-        rest = rest.filter(pc.invert(pc.match_substring_regex(rest, _nothing_new(first))))
-    return pa.concat_arrays([first, _some_of_each_shape(rest, gaps)]) if len(rest) else first
+        # No later cell can make it anything but text.
+        return values[: 10 * n_words].unique().drop_null()[:n_words]
+    if len(cells) < 2 * N_FIRST:  # finding all distinct cells pays only if they are few
+        cells = values = values.unique()
+    first = cells.drop_null()[:N_FIRST]
+    if len(first) < N_FIRST:
+        return first
+    rest = values.filter(pc.invert(pc.match_substring_regex(values, _nothing_new(first)))).unique()
+    if not len(rest):
+        return first
+    return pa.concat_arrays([first, _some_of_each_shape(rest, gaps)]).unique()
 
 
 def target_witnesses(name: str, values: pa.Array, gaps: tuple[str, ...]) -> pa.Array:

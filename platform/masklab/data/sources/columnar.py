@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from masklab.data.limits import MIB
 from masklab.data.sources import pieces
 from masklab.data.sources.packing import Content
-from masklab.data.sources.pieces import Cells, Opened, Piece, Spool, Wanted
+from masklab.data.sources.pieces import Cells, Opened, Piece, Spool
 from masklab.errors import DataError, first_line
 
 PARQUET = b"PAR1"
@@ -56,12 +56,9 @@ def open_parquet(content: Content) -> Opened:
     return Opened(names=names, n_rows=metadata.num_rows, n_bytes=n_bytes, pieces=cut)
 
 
-def _read_group(content: Content, index: int, wanted: Wanted = None) -> Cells:
+def _read_group(content: Content, index: int) -> Cells:
     with _file(content, "Parquet") as file:
-        reader = pq.ParquetFile(file)
-        names = reader.schema_arrow.names
-        chosen = wanted and [name for name in names if name.strip() in wanted]
-        return reader.read_row_group(index, chosen or None), []
+        return pq.ParquetFile(file).read_row_group(index), []
 
 
 def open_arrow(content: Content) -> Opened:

@@ -30,8 +30,7 @@ HEADER = (TARGET, *NUMERIC, *CATEGORICAL)
 # Of the published file's first row. A file of the same size with another is not taken for it.
 _FIRST_ROW_SHA256 = "0b4fa98236bf43be"
 
-_CODES = pa.dictionary(pa.int32(), pa.string())
-_TYPES = (_CODES, *[pa.float64()] * len(NUMERIC), *[_CODES] * len(CATEGORICAL))
+_TYPES = (pa.string(), *[pa.float64()] * len(NUMERIC), *[pa.string()] * len(CATEGORICAL))
 _MEMBERS = ("train.txt", "train.csv")
 _FILES = ("train.txt", "train.csv", "*.tar.gz", "*.zip", "train*.txt*", "train*.csv*")
 _PLAN = Plan(

@@ -20,12 +20,13 @@ from masklab.data.schema import TableOptions
 from masklab.data.sources import pieces
 from masklab.data.sources.header import find_header, title_notes
 from masklab.data.sources.lines import LINE_END, Text, to_utf8
-from masklab.data.sources.pieces import Cells, Opened, Piece, Spool, Wanted
+from masklab.data.sources.pieces import Cells, Opened, Piece, Spool
 from masklab.errors import DataError, first_line
 
 SEPARATORS = ("\t", ";", "|", ",")  # a tie goes to the earlier, as commas also mark decimals
 LINES_TO_SNIFF = 200
 ROWS_TO_TRUST = 8  # that must follow a line break for it to be taken for a row's end
+BYTES_PER_COLUMN = 2**14  # parsed in one step, which should stay in the cache
 _END = "\x1e"  # marks a row added to each block. If it is swallowed, a quote was left open
 
 
@@ -157,9 +158,7 @@ def _find_cut(layout: Layout, window: bytes) -> int | None:
     return None
 
 
-def _read_block(
-    read: Callable[[], bytes], layout: Layout, is_first: bool, wanted: Wanted = None
-) -> Cells:
+def _read_block(read: Callable[[], bytes], layout: Layout, is_first: bool) -> Cells:
     block, notes = to_utf8(read(), layout.encoding, layout.source)
     separator, width = layout.separator, len(layout.header)
     if separator == " ":
@@ -168,18 +167,17 @@ def _read_block(
     checks_quotes = has_quotes and layout.types is None
     if checks_quotes:
         block += f"\n{_END}{separator * (width - 1)}\n".encode()
-    # In a file of unknown layout, whether a row is blank depends on every column.
-    rows = _parse(block, layout, has_quotes, is_first, wanted if layout.types else None)
+    rows = _parse(block, layout, has_quotes, is_first)
     if checks_quotes:
         if not len(rows) or rows.column(0)[-1].as_py() != _END:
             raise DataError(f"A quote in {layout.source} is never closed. Close or remove it.")
         rows = rows[:-1]
         notes += _several_lines(rows, layout) if block.count(b"\n") > len(rows) + 2 else []
-    return rows.rename_columns([layout.header[int(name)] for name in rows.column_names]), notes
+    return rows.rename_columns(layout.header), notes
 
 
 def _parse(
-    block: bytes, layout: Layout, has_quotes: bool, is_first: bool, wanted: Wanted
+    block: bytes, layout: Layout, has_quotes: bool, is_first: bool, *, at_once: bool = False
 ) -> pa.Table:
     ragged: list[pacsv.InvalidRow] = []
 
@@ -191,10 +189,11 @@ def _parse(
 
     names = [str(position) for position in range(len(layout.header))]
     types = dict(zip(names, layout.types or [pa.string()] * len(names), strict=True))
+    step = len(block) + 2 if at_once else BYTES_PER_COLUMN * max(64, len(names))
     try:
         return pacsv.read_csv(
-            pa.BufferReader(block if block.strip(b"\r\n") else b" \n"),
-            pacsv.ReadOptions(column_names=names, use_threads=False, block_size=len(block) + 2),
+            pa.BufferReader(block if re.search(rb"[^\r\n]", block) else b" \n"),
+            pacsv.ReadOptions(column_names=names, use_threads=False, block_size=step),
             pacsv.ParseOptions(
                 delimiter=layout.separator,
                 quote_char=has_quotes and '"',
@@ -206,12 +205,11 @@ def _parse(
                 null_values=[""],
                 strings_can_be_null=True,
                 check_utf8=False,
-                include_columns=[
-                    str(i) for i, name in enumerate(layout.header) if name in (wanted or ())
-                ],
             ),
         )
     except pa.ArrowInvalid as error:
+        if not (ragged or at_once):  # a row may be longer than a step
+            return _parse(block, layout, has_quotes, is_first, at_once=True)
         if not ragged:
             raise DataError(
                 f"Cannot read {layout.source}: {first_line(error)}. Check that it is whole."

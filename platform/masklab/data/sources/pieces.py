@@ -1,10 +1,9 @@
 """A table as pieces that can each be read alone, in any process and in bounded memory."""
 
 import uuid
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Protocol
 
 import pyarrow as pa
 
@@ -14,14 +13,8 @@ from masklab.storage import Location
 PIECE_BYTES = 48 * MIB  # of text
 PIECE_CELLS = 8_000_000
 
-Wanted = Collection[str] | None
 Cells = tuple[pa.Table, list[str]]  # raw rows, and notes on how they were read
-
-
-class Read(Protocol):
-    """It must pickle. It may give more columns than are `wanted`, but always the same rows."""
-
-    def __call__(self, wanted: Wanted = None, /) -> Cells: ...
+Read = Callable[[], Cells]  # it must pickle
 
 
 @dataclass(frozen=True)
@@ -49,7 +42,7 @@ class Spool:
 
     def hold_rows(self, rows: pa.Table) -> Read:
         if self.folder is None:
-            return lambda wanted=None: (rows, [])
+            return lambda: (rows, [])
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, rows.schema) as writer:
             writer.write_table(rows)
@@ -60,7 +53,7 @@ def _read_held(file: Location, size: int) -> bytes:
     return bytes(pa.decompress(file.read_bytes(), size, "lz4", asbytes=True))
 
 
-def _read_held_rows(held: Callable[[], bytes], wanted: Wanted = None) -> Cells:
+def _read_held_rows(held: Callable[[], bytes]) -> Cells:
     return pa.ipc.open_stream(held()).read_all(), []
 
 
@@ -80,8 +73,8 @@ def then(piece: Piece, step: Callable[[pa.Table], Cells]) -> Piece:
     return replace(piece, read=partial(_read_then, piece.read, step))
 
 
-def _read_then(read: Read, step: Callable[[pa.Table], Cells], wanted: Wanted = None) -> Cells:
-    rows, notes = read(wanted)
+def _read_then(read: Read, step: Callable[[pa.Table], Cells]) -> Cells:
+    rows, notes = read()
     rows, more = step(rows)
     return rows, notes + more
 
@@ -104,8 +97,8 @@ def joined(pieces: list[Piece]) -> Piece:
     return Piece(partial(_read_all, pieces), sum(piece.fullness for piece in pieces))
 
 
-def _read_all(pieces: list[Piece], wanted: Wanted = None) -> Cells:
-    parts = [piece.read(wanted) for piece in pieces]
+def _read_all(pieces: list[Piece]) -> Cells:
+    parts = [piece.read() for piece in pieces]
     tables = [dict(zip(rows.column_names, rows.columns, strict=True)) for rows, _ in parts]
     columns = {
         name: stack_columns(

@@ -12,7 +12,7 @@ import pyarrow as pa
 from masklab.data.limits import check_columns
 from masklab.data.sources import pieces
 from masklab.data.sources.lines import Text, next_line, to_utf8
-from masklab.data.sources.pieces import Cells, Opened, Piece, Spool, Wanted
+from masklab.data.sources.pieces import Cells, Opened, Piece, Spool
 from masklab.errors import DataError
 
 _MOMENTS = {datetime.date, datetime.datetime}
@@ -41,9 +41,7 @@ def open_json(text: Text) -> Opened:
     return Opened(names=None, n_rows=text.n_lines(), n_bytes=text.n_bytes, pieces=cut)
 
 
-def _read_list(
-    read: Callable[[], bytes], encoding: str | None, source: str, wanted: Wanted = None
-) -> Cells:
+def _read_list(read: Callable[[], bytes], encoding: str | None, source: str) -> Cells:
     content, notes = to_utf8(read().removeprefix(codecs.BOM_UTF8), encoding, source)
     try:
         return _table(json.loads(content), source), notes
@@ -56,7 +54,6 @@ def _read_lines(
     encoding: str | None,
     source: str,
     is_first: bool,
-    wanted: Wanted = None,
 ) -> Cells:
     content, notes = to_utf8(read(), encoding, source)
     records = []

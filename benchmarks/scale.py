@@ -1,6 +1,6 @@
 """`masklab prepare` on synthetic tables, beside a bare pyarrow pass from CSV to Parquet.
 
-Usage: python benchmarks/prepare.py FOLDER [--tables criteo-tenth,criteo,homecredit,5000-columns]
+Usage: python benchmarks/scale.py FOLDER [--tables criteo-tenth,criteo,homecredit,5000-columns]
 
 FOLDER keeps the generated files and a throwaway store for each. All four take about 20 GB.
 """
@@ -48,7 +48,9 @@ def bare_pass(file: Path) -> None:
             file,
             pacsv.ReadOptions(column_names=criteo.HEADER, block_size=2**24),
             pacsv.ParseOptions(delimiter="\t"),
-            pacsv.ConvertOptions(column_types=types | dict.fromkeys(criteo.CATEGORICAL, pa.string())),
+            pacsv.ConvertOptions(
+                column_types=types | dict.fromkeys(criteo.CATEGORICAL, pa.string())
+            ),
         )
     else:
         reader = pacsv.open_csv(file, pacsv.ReadOptions(block_size=2**26))
