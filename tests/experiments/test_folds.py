@@ -31,6 +31,7 @@ def folded(store, tmp_path, monkeypatch):
     """Three folds, which the commands sweep in this process."""
     monkeypatch.setattr("masklab.cluster.site.Site.ray", lambda *_: nullcontext((store, None)))
     monkeypatch.setattr("masklab.cluster.runner.warm_up", lambda *_: 0.0)
+    monkeypatch.setattr("masklab.cluster.warm.WarmRunner", lambda *_: InlineRunner())
     monkeypatch.setattr("masklab.cluster.runner.RayRunner", lambda *_: InlineRunner())
     return store_folds(store, signal_frame(n_rows=600), tmp_path)
 

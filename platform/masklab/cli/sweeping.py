@@ -110,6 +110,7 @@ def _sweep_in_turn(
     scratch: Location,
 ) -> list[Combined | MaskLabError]:
     from masklab.cluster.runner import RayRunner, warm_up
+    from masklab.cluster.warm import WarmRunner
 
     cold_start = warm_up(
         [request.method.name for request, _ in plan], max(placement.slots for _, placement in plan)
@@ -117,6 +118,8 @@ def _sweep_in_turn(
     results: list[Combined | MaskLabError] = []
     for (request, placement), share in zip(plan, equal_shares(minutes, len(plan)), strict=True):
         runner = RayRunner(placement, scratch, cold_start)
+        if len(folds) > 1 and runner.stays_warm and not request.method.distributed:
+            runner = WarmRunner(placement, scratch)
         try:
             results.append(_sweep_one(replace(request, minutes=share), folds, placement, runner))
         except MaskLabError as error:
