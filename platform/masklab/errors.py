@@ -42,9 +42,13 @@ def suggest(name: str, known: Collection[str], *, limit: int = 30) -> str:
     return f"Choose from: {', '.join(list(known)[:limit])}{more}."
 
 
+def listed(entries: Sequence[str], limit: int = 10) -> str:
+    more = f" and {len(entries) - limit:,} more" if len(entries) > limit else ""
+    return ", ".join(entries[:limit]) + more
+
+
 def some(names: Sequence[str], *, limit: int = 10) -> str:
-    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
-    return ", ".join(map(repr, names[:limit])) + more
+    return listed([repr(name) for name in names], limit)
 
 
 def first_line(error: BaseException) -> str:

@@ -194,17 +194,32 @@ def s3(monkeypatch):
             server.terminate()
 
 
-def test_the_store_can_be_s3(s3, tmp_path):
-    s3.put_object(Bucket="lab", Key="in.csv", Body=signal_frame().to_csv(index=False).encode())
-    words = command(
-        *("compare", "s3://lab/in.csv", "--target", "y", "--methods", "met-r,lightgbm"),
+def test_a_large_table_goes_from_s3_through_ray_data_to_a_store_on_s3(s3, tmp_path):
+    frame = signal_frame()
+    for key, rows in (
+        ("in/1.csv", frame[:400]),
+        ("in/2.csv", frame[400:]),
+        ("in/old/3.csv", frame),
+    ):
+        s3.put_object(Bucket="lab", Key=key, Body=rows.to_csv(index=False).encode())
+    as_if_large = (
+        "import masklab.cli, masklab.cli.datasets as d; from masklab.data.sources import files, "
+        "pieces; files.LARGE_ROWS = d.LARGE_TABLE_CELLS = 0; pieces.PIECE_BYTES = 9000; "
+        "masklab.cli.main()"
+    )
+    words = (
+        *(sys.executable, "-c", as_if_large),
+        *("compare", "s3://lab/in/*.csv", "--target", "y", "--methods", "met-r,lightgbm"),
         *("--trials", 1, "--seeds", 1, "--workers", 1, "--minutes", 20, "--set", "epochs=3"),
         *("--store", "s3://lab/store", "--out", "s3://lab/out", "--json"),
     )
-    rows = run_process(words, cwd=tmp_path).json["datasets"]["in"]["rows"]
-    assert [row["test"] > 0.9 for row in rows] == [True, True]
+    ended = run_process([*map(str, words)], cwd=tmp_path)
+    board = ended.json["datasets"]["in"]
+    assert ("Ray Data prepares it" in ended.err, board["test_rows"]) == (True, 160)
+    assert [row["test"] > 0.9 for row in board["rows"]] == [True, True]
     keys = [entry["Key"] for entry in s3.list_objects_v2(Bucket="lab")["Contents"]]
     assert {"store/datasets/in.json", "out/index.html"} < set(keys)
+    assert not [key for key in keys if key.startswith("store/scratch/") and key[-1] != "/"]
     assert not list(tmp_path.iterdir())
     absent = run_process(command("list", "runs", "--store", "s3://absent"))
     assert (absent.status, "does not exist" in absent.err) == (2, True)

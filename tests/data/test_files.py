@@ -46,6 +46,8 @@ def column(cells, separator=","):
         (["10.0", "20.5", ""], {"categorical": ("x",)}, ["10", "20.5", None]),
         (["01/02/1970", "3/1/70"], {"dates": "dmy"}, [31, 2]),
         (["01/02/1970", "1/13/1970 6:00 PM"], {}, [1, 12.75]),
+        (["10/20/30", "20/30/50"], {}, ["10/20/30", "20/30/50"]),
+        (["12/31/68", "01/01/70"], {"latest_year": 2000}, [-366, 0]),
         (["1.2.10", "10-12-14"], {}, ["1.2.10", "10-12-14"]),
         (["007", "12"], {"numeric": ("x",)}, [7, 12]),
         (["EU", "NA", "?"], {"not_missing": ("NA",)}, ["EU", "NA", None]),
@@ -84,6 +86,8 @@ def test_cells_get_their_right_values(read, cells, options, values):
         (CLEAN, {"numeric": ("colour",)}, "--numeric: 'colour' holds"),
         (column(["1,234", "7"]), {}, "--decimal"),
         (column(["01/02/2024", "03/04/2024"]), {}, "--dates dmy or --dates mdy"),
+        (column(["12/15/63", "01/01/70"]), {}, "either century.*--latest-year"),
+        (column([f"{n}{'.,'[n % 2]}5" for n in range(30)]), {}, "'x' mixes decimal marks"),
         (column(["13/02/2024", "03/14/2024"]), {}, "day first .* month first"),
         (column([*pd.date_range("2024", periods=30), "soon"]), {}, "holds dates, but also 'soon'"),
         ('x,y\n1,0\n2,"1\n3,1\n', {}, "never closed"),
@@ -112,8 +116,30 @@ def test_decisions_are_told(read):
     assert notes == ("'x' holds both 'Red' and 'red', kept as two categories.",)
     assert read(column(["1", "None"])).notes == ("'None' is read as a gap in 'x'.",)
     assert "'None' is kept as a category" in read(column(["Norm", "None"])).notes[0]
+    assert "read as a decimal point" in read(column(["114.900", "7"])).notes[0]
     assert "look like rows" in read('x,y\n"a,0\nb,1\n"c,0\nd,1\n').notes[0]
     assert "--not-missing NA" in read(column(["EU", "NA", "APAC"])).notes[0]
+
+
+def test_typed_columns_keep_their_meaning(read):
+    frame = pd.DataFrame(
+        {
+            "x": np.float32([-999.9, 1]),
+            "wait": pd.to_timedelta(["36h", "0h"]),
+            "until": np.array(["9999-12-31", "1970-01-02"], "datetime64[us]"),
+            "who": [30_000_000_001.0, None],
+            "day": pd.Categorical(["13/01/1970", "02/01/1970"]),
+            "y": [0, 1],
+        }
+    )
+    content = frame.to_parquet(use_deprecated_int96_timestamps=True, store_schema=True)
+    rows = read(content, missing=("-999.9",), group="who", time="day").rows.to_pylist()
+    assert [rows[0][name] for name in frame] == [None, 1.5, 2_932_896, "30000000001", 12, "0"]
+
+
+def test_sparks_escaped_quotes_are_read(read):
+    rows = read('x,y\n"say \\"a, b\\"",0\nc,1\nd,1\n').rows
+    assert rows["x"].to_pylist() == ['say "a, b"', "c", "d"]
 
 
 def test_a_zip_of_several_files_needs_member(tmp_path):

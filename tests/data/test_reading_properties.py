@@ -113,7 +113,7 @@ def test_witnesses_of_the_parts_decide_as_all_cells_would(form, oddities, cut):
 )
 def test_a_date_reads_back_with_its_calendar(moment, date_form, clock_form):
     moment = moment.replace(microsecond=0)
-    days = parse_dates("x", pa.array([moment.strftime(date_form + clock_form)]), "dmy")
+    days = parse_dates("x", pa.array([moment.strftime(date_form + clock_form)]), "dmy", 2060)
     assert round(days[0].as_py() * 86_400) == (moment - datetime(1970, 1, 1)).total_seconds()
     found = [calendar(days, unit)[0].as_py() for unit in ("month", "weekday", "hour")]
     assert found == [moment.month, moment.weekday(), moment.hour]

@@ -82,10 +82,11 @@ def write_dataset(store: Location, draft: AnyDraft, site: Site | None = None) ->
 def summary(dataset: PreparedDataset) -> str:
     schema, rows = dataset.schema, dataset.rows
     target = f"the log of {schema.target!r}" if schema.log_target else repr(schema.target)
+    fold = f"In {dataset.split}, " if len(dataset.folds) > 1 else ""
     return (
         f"{dataset.label}: {schema.task} on {target}, from {len(schema.numeric)} numeric and "
-        f"{len(schema.categorical)} categorical columns. {rows['train']:,} rows train, "
-        f"{rows['val']:,} validate and {rows['test']:,} test "
+        f"{len(schema.categorical)} categorical columns. {fold}{rows['train']:,} rows "
+        f"train, {rows['val']:,} validate and {rows['test']:,} test "
         f"(split: {dataset.info.splits[dataset.split].recipe})."
     )
 

@@ -130,6 +130,16 @@ Dates = Annotated[
 Decimal = Annotated[
     Literal[".", ","] | None, Option("--decimal", help="The decimal mark, where it is ambiguous.")
 ]
+LatestYear = Annotated[
+    int | None,
+    Option(
+        "--latest-year",
+        metavar="YYYY",
+        min=1900,
+        max=2199,
+        help="That a two-digit year can stand for.",
+    ),
+]
 Drop = Annotated[
     list[str] | None, Option("--drop", metavar="COL", help="Leave a column out; repeatable.")
 ]

@@ -46,7 +46,6 @@ class RayPool(Pool):
                 outcome: Any = function(cloudpickle.loads(batch["item"][0].as_py()))
             except MaskLabError as error:  # the user's to hear, without Ray's traceback
                 outcome = error
-            pa.default_memory_pool().release_unused()
             return pa.table({"outcome": pa.array([cloudpickle.dumps(outcome)], pa.large_binary())})
 
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)

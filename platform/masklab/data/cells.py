@@ -39,6 +39,8 @@ class Notation:
     gaps: tuple[str, ...] = GAPS
     decimal: DecimalMark = "."
     date_order: DateOrder | None = None
+    latest_year: int | None = None  # that two digits can stand for
+    note: str | None = None
 
 
 @dataclass(frozen=True)
@@ -83,11 +85,21 @@ def gap_tokens(missing: tuple[str, ...], not_missing: tuple[str, ...]) -> tuple[
     return tuple(token for token in GAPS if token not in not_missing) + missing
 
 
+def spelt(values: pa.Array) -> pa.Array:
+    """As text. A whole number is spelt alike whatever its type, for ids to match across files."""
+    text = values.cast(pa.large_string())
+    if not pa.types.is_floating(values.type):
+        return text
+    numbers = values.cast(pa.float64())
+    is_whole = pc.and_(pc.equal(pc.floor(numbers), numbers), pc.less(pc.abs(numbers), 2.0**63))
+    return pc.if_else(is_whole, numbers.cast(pa.int64(), safe=False).cast(text.type), text)
+
+
 def as_text(
     values: pa.Array, gaps: Iterable[str] = GAPS, *, strip_point: bool | None = None
 ) -> pa.Array:
     """Cells as trimmed text with gaps as nulls. Among numbers alone, 1.0 becomes "1"."""
-    text = pc.utf8_trim_whitespace(values.cast(pa.large_string()))
+    text = pc.utf8_trim_whitespace(spelt(values))
     if not _is_ascii(text):
         text = pc.utf8_normalize(text, form="NFC")  # "é" as one code point or two
     tokens = pa.array(list(gaps), text.type)
@@ -117,13 +129,16 @@ def convert(name: str, values: pa.Array, reading: Reading, notation: Notation) -
         encoded = values.cast(pa.large_string()).dictionary_encode()  # parse each cell once
         cells = bare(as_text(encoded.dictionary, notation.gaps, strip_point=False))
         if reading.kind == "date":
-            return parse_dates(name, cells, notation.date_order).take(encoded.indices)
+            return parse_dates(name, cells, notation.date_order, notation.latest_year).take(
+                encoded.indices
+            )
         thousands = "," if notation.decimal == "." else r"\."
         cells = pc.replace_substring_regex(cells, rf"{thousands}|{_THIN_MARKS}|^\+", "")
         numbers = pc.replace_substring(cells, ",", ".").cast(pa.float64()).take(encoded.indices)
     tokens = [float(token) for token in notation.gaps if re.fullmatch(r"[-+]?\d+\.?\d*", token)]
-    if tokens:
-        numbers = _blank(numbers, pc.is_in(numbers, pa.array(tokens, pa.float64())))
+    if tokens:  # a float32 column holds -999.9 only roughly
+        kind = values.type if pa.types.is_floating(values.type) else pa.float64()
+        numbers = _blank(numbers, pc.is_in(numbers, pa.array(tokens).cast(kind).cast(pa.float64())))
     return _blank(numbers, pc.is_nan(numbers))
 
 
@@ -146,7 +161,7 @@ def _plain_numbers(values: pa.Array, notation: Notation) -> pa.Array | None:
 
 def _levels(values: pa.Array, gaps: tuple[str, ...], strip_point: bool) -> pa.DictionaryArray:
     if not pa.types.is_dictionary(values.type):
-        values = (values if is_text(values) else values.cast(pa.string())).dictionary_encode()
+        values = (values if is_text(values) else spelt(values)).dictionary_encode()
     words = as_text(values.dictionary, gaps, strip_point=strip_point)
     if words.equals(values.dictionary.cast(words.type)):
         return pa.DictionaryArray.from_arrays(values.indices.cast(pa.int32()), words, safe=False)

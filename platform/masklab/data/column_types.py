@@ -41,9 +41,14 @@ def settle_notation(
         if is_text(values)
     }
     dated = {name: words for name, words in cells.items() if _are_dates(words)}
+    decimal, note = (
+        (options.decimal, None) if options.decimal else _settle_decimal(cells, commas_likely)
+    )
     return Notation(
         gaps=gaps,
-        decimal=options.decimal or _settle_decimal(cells, commas_likely=commas_likely),
+        decimal=decimal,
+        note=note,
+        latest_year=options.latest_year,
         date_order=options.dates or dates.settle_order(dated),
     )
 
@@ -54,7 +59,9 @@ def _are_dates(cells: pa.Array, pattern: str = dates.DATE) -> bool:
     return bool(len(cells)) and not all_match(cells[:1], DIGITS) and all_match(cells, pattern)
 
 
-def _settle_decimal(columns: dict[str, pa.Array], *, commas_likely: bool) -> DecimalMark:
+def _settle_decimal(
+    columns: dict[str, pa.Array], commas_likely: bool
+) -> tuple[DecimalMark, str | None]:
     """The file's decimal mark, from the columns that can be read in one way only.
 
     Without such a column 1.658 is a fraction, unless the file is from where commas mark decimals.
@@ -72,6 +79,8 @@ def _settle_decimal(columns: dict[str, pa.Array], *, commas_likely: bool) -> Dec
             evidence[fits[0]] = example
         elif fits:
             doubtful["," if "," in marked[0].as_py() else "."] = example
+        elif len(marked) > MIN_QUANTITY_LEVELS:
+            _check_one_mark(name, cells)
     if len(evidence) == 2:
         raise DataError(
             f"The file mixes decimal marks: {evidence['.']} and {evidence[',']}. "
@@ -82,7 +91,19 @@ def _settle_decimal(columns: dict[str, pa.Array], *, commas_likely: bool) -> Dec
             f"The mark in {next(iter(doubtful.values()))} could stand for decimals or thousands. "
             "Name the file's decimal mark: --decimal . or --decimal ,"
         )
-    return next(iter(evidence), ".")
+    if doubtful and not evidence:
+        return ".", f"The dot in {doubtful['.']} is read as a decimal point. See --decimal."
+    return next(iter(evidence), "."), None
+
+
+def _check_one_mark(name: str, cells: pa.Array) -> None:
+    point, comma = (pc.match_substring_regex(cells, number_pattern(mark)) for mark in (".", ","))
+    if not pc.or_(point, comma).false_count:
+        examples = [cells.filter(pc.invert(fits))[0].as_py() for fits in (comma, point)]
+        raise DataError(
+            f"Column {name!r} mixes decimal marks: {examples[0]!r} and {examples[1]!r}. "
+            f"Write its numbers in one way, or keep it as text with --categorical {name!r}."
+        )
 
 
 def text_reading(values: pa.Array, gaps: tuple[str, ...], note: str | None = None) -> Reading:
@@ -121,7 +142,9 @@ def settle_type(
             f"--numeric: {name!r} holds {word!r}. If that marks a gap, pass --missing {word!r}."
         )
     if _are_dates(cells, dates.DATE_OR_MONTH if is_time else dates.DATE):
-        has_clock = _has_clock(dates.parse_dates(name, cells, notation.date_order))
+        has_clock = _has_clock(
+            dates.parse_dates(name, cells, notation.date_order, notation.latest_year)
+        )
         return Reading("date", _explain_gap_words(name, words, cells), has_clock=has_clock)
     note = (
         _explain_strays(name, words, fits, "numbers")

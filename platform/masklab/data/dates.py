@@ -10,6 +10,7 @@ from masklab.errors import DataError
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _NAME = rf"(?P<m>(?i:(?:{'|'.join(_MONTHS)})[a-z]*))\.?"
 _YEAR = r"(?P<y>\d{4}|\d\d)"
+_DAY, _MONTH = r"(?:0?[1-9]|[12]\d|3[01])", r"(?:0?[1-9]|1[0-2])"
 _CLOCK = (
     r"(?:(?:T|,? +|:)(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:\.\d+)?)?)"
     r" ?(?P<half>(?i:[ap]m))? ?(?:(?P<zone>Z|[-+]\d\d(?::?\d\d)?)|UTC)?)?$"
@@ -17,6 +18,7 @@ _CLOCK = (
 _PLAIN_FORMS = (
     r"^(?P<y>\d{4})[-/.](?P<m>\d\d?)[-/.](?P<d>\d\d?)" + _CLOCK,
     r"^(?P<d>\d\d?)\.(?P<m>\d\d?)\.(?P<y>\d{4})" + _CLOCK,
+    r"^(?P<d>0[1-9]|[12]\d|3[01])\.(?P<m>0[1-9]|1[0-2])\.(?P<y>\d\d)" + _CLOCK,
     rf"^(?P<d>\d\d?)[-/ ]?{_NAME}[-/ ]?{_YEAR}" + _CLOCK,
     rf"^{_NAME} (?P<d>\d\d?),? (?P<y>\d{{4}})" + _CLOCK,
 )
@@ -26,9 +28,13 @@ _EITHER_FORMS = (
     r"^(?P<d>\d\d?)-(?P<m>\d\d?)-(?P<y>\d{4})" + _CLOCK,
 )
 _MONTH_FORM = r"^(\d{4})[-/](0[1-9]|1[0-2])$"
-_CENTURY_TURN = 69  # as POSIX reads two-digit years: 68 is 2068, and 69 is 1969
+# A two-digit year between these could be a birth date as well as a due date, so the user is asked.
+_LATEST_YEAR, _EARLIEST_YEAR = 2040, 1969
 
-EITHER_ORDER = "|".join(_EITHER_FORMS)
+EITHER_ORDER = (
+    rf"^(?:(?:{_DAY}/{_MONTH}|{_MONTH}/{_DAY})/{_YEAR}|(?:{_DAY}-{_MONTH}|{_MONTH}-{_DAY})-\d{{4}})"
+    + _CLOCK
+)
 DATE = "|".join([*_PLAIN_FORMS, EITHER_ORDER])
 DATE_OR_MONTH = f"{DATE}|{_MONTH_FORM}"  # 2010-11 may be a season, so only --time takes it
 PROOF: dict[DateOrder, str] = {
@@ -67,7 +73,9 @@ def days(moments: pa.Array) -> pa.Array:
     return pc.divide(microseconds.cast(pa.float64(), safe=False), 86_400e6)
 
 
-def parse_dates(name: str, cells: pa.Array, order: DateOrder | None) -> pa.Array:
+def parse_dates(
+    name: str, cells: pa.Array, order: DateOrder | None, latest_year: int | None = None
+) -> pa.Array:
     import pandas as pd
 
     left = pc.replace_substring_regex(cells.cast(pa.string()), _MONTH_FORM, r"\1-\2-01")
@@ -75,7 +83,10 @@ def parse_dates(name: str, cells: pa.Array, order: DateOrder | None) -> pa.Array
     for form in (*_PLAIN_FORMS, *_EITHER_FORMS):
         if iso.null_count > cells.null_count:
             swap = order == "mdy" and form in _EITHER_FORMS
-            iso = pc.coalesce(iso, _as_iso(pc.extract_regex(left, form), swap))
+            found = pc.extract_regex(left, form)
+            field = dict(zip(found.type.names, found.flatten(), strict=True))
+            field["y"] = _whole_years(name, cells, field["y"], latest_year)
+            iso = pc.coalesce(iso, _as_iso(field, swap))
     parsed = pd.to_datetime(iso.to_pandas(), format="ISO8601", utc=True, errors="coerce")
     moments = pa.array(parsed)
     if len(wrong := cells.filter(pc.and_(moments.is_null(), cells.is_valid()))):
@@ -87,14 +98,26 @@ def parse_dates(name: str, cells: pa.Array, order: DateOrder | None) -> pa.Array
     return days(moments)
 
 
-def _as_iso(found: pa.StructArray, swap: bool) -> pa.Array:
-    field = dict(zip(found.type.names, found.flatten(), strict=True))
+def _whole_years(name: str, cells: pa.Array, written: pa.Array, latest: int | None) -> pa.Array:
+    is_short, year = pc.equal(pc.utf8_length(written), 2), written.cast(pa.int32())
+    last = latest or _LATEST_YEAR
+    whole = pc.add(
+        year, pc.if_else(pc.greater(year, last % 100), last // 100 * 100 - 100, last // 100 * 100)
+    )
+    if not latest and len(
+        doubtful := cells.filter(pc.and_(is_short, pc.less(whole, _EARLIEST_YEAR)))
+    ):
+        raise DataError(
+            f"The date {doubtful[0].as_py()!r} in column {name!r} could be in either century. "
+            "Name the latest year that two digits can stand for, as in --latest-year 2030."
+        )
+    return pc.if_else(is_short, whole, year)
+
+
+def _as_iso(field: dict[str, pa.Array], swap: bool) -> pa.Array:
     day, month = (field["m"], field["d"]) if swap else (field["d"], field["m"])
     named = pc.index_in(pc.utf8_lower(pc.utf8_slice_codeunits(month, 0, 3)), pa.array(_MONTHS))
     month = pc.coalesce(pc.add(named, 1).cast(pa.string()), month)
-    year = field["y"].cast(pa.int32())
-    century = pc.if_else(pc.less(year, _CENTURY_TURN), 2000, 1900)
-    year = pc.if_else(pc.equal(pc.utf8_length(field["y"]), 2), pc.add(year, century), year)
     hour, half = pc.utf8_lpad(field["hour"], 1, "0").cast(pa.int32()), pc.utf8_lower(field["half"])
     hour = pc.if_else(pc.and_(pc.equal(hour, 12), pc.not_equal(half, "")), 0, hour)
     hour = pc.if_else(pc.and_(pc.equal(half, "pm"), pc.less(hour, 12)), pc.add(hour, 12), hour)
@@ -103,7 +126,7 @@ def _as_iso(found: pa.StructArray, swap: bool) -> pa.Array:
     def padded(part: pa.Array, width: int = 2) -> pa.Array:
         return pc.utf8_lpad(part.cast(pa.string()), width, "0")
 
-    date = pc.binary_join_element_wise(padded(year, 4), padded(month), padded(day), "-")
+    date = pc.binary_join_element_wise(padded(field["y"], 4), padded(month), padded(day), "-")
     return pc.binary_join_element_wise(date, "T", padded(hour), rest, field["zone"], "")
 
 

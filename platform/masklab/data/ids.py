@@ -4,9 +4,10 @@ import re
 
 import numpy as np
 
-from masklab.data.samples import Samples, some
+from masklab.data.samples import Samples
 from masklab.data.schema import ROW_ID
 from masklab.data.tally import Figures
+from masklab.errors import listed
 
 MIN_ROWS = 20
 DISTINCT_TEXT, DISTINCT_NUMBERS = 0.9, 0.99  # shares of the rows that have a value
@@ -30,7 +31,7 @@ def id_warnings(samples: Samples, figures: Figures) -> list[str]:
             found[name] = n_distinct / n_seen
     entries = [f"{name!r} ({share:.0%} distinct)" for name, share in found.items()]
     finding = "Different in nearly every row, like an id (see --id and --drop)"
-    return [f"{finding}: {some(entries)}."] if entries else []
+    return [f"{finding}: {listed(entries)}."] if entries else []
 
 
 def _key_share(name: str, values: np.ndarray, file_order: np.ndarray) -> float:

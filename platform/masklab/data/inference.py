@@ -125,6 +125,8 @@ def make_plan(survey: Survey, options: TableOptions, *, commas_likely: bool) -> 
     names = list(survey.columns)
     target, roles, features = assign_roles(names, options)
     kept = {name: survey.columns[name] for name in [*features, target, *roles.values()]}
+    if (time := roles.get("time")) and pa.types.is_dictionary(kept[time].type):
+        kept[time] = kept[time].dictionary_decode()  # dates that were saved as categories
     as_codes = {find_column(name, names, "--categorical") for name in options.categorical}
     as_codes |= {roles[role] for role in ("id", "group", "split_column") if role in roles}
     as_codes -= {roles.get("time"), roles.get("weight")}
@@ -165,11 +167,12 @@ def make_plan(survey: Survey, options: TableOptions, *, commas_likely: bool) -> 
             not_missing=options.not_missing,
             decimal=notation.decimal,
             date_order=notation.date_order,
+            latest_year=options.latest_year,
             dates=dates,
             calendar=calendar,
         ),
     )
-    notes = [*_grouped(readings), *filter(None, [task_note])]
+    notes = [*_grouped(readings), *filter(None, [task_note, notation.note])]
     if notation.date_order and not options.dates:
         first = "day" if notation.date_order == "dmy" else "month"
         notes.append(f"Dates are read with the {first} first.")

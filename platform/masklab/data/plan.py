@@ -59,6 +59,13 @@ def flat(name: str, column: pa.ChunkedArray) -> pa.Array:
         raise DataError(
             f"Column {name!r} holds lists or records, not plain values. Pass --drop {name!r}."
         )
+    if pa.types.is_duration(kind):
+        return pc.divide(
+            values.cast(pa.duration("us"), safe=False)
+            .cast(pa.int64())
+            .cast(pa.float64(), safe=False),
+            86_400e6,
+        )  # days
     if pa.types.is_string_view(kind) or pa.types.is_null(kind):
         return values.cast(pa.large_string())
     try:

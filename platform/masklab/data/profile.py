@@ -10,8 +10,9 @@ from masklab.data.drift import drift_warnings
 from masklab.data.ids import id_warnings
 from masklab.data.leaks import leak_warnings
 from masklab.data.prepared import PreparedDataset
-from masklab.data.samples import Samples, some
+from masklab.data.samples import Samples
 from masklab.data.tally import FIGURES_FILE, ColumnFigures, Figures, Tally
+from masklab.errors import listed
 
 
 def describe(dataset: PreparedDataset) -> dict[str, Any]:
@@ -83,4 +84,4 @@ def _idle_warnings(figures: Figures) -> list[str]:
         ("Empty in every training row", empty),
         ("The same in every training row", constant),
     )
-    return [f"{finding}: {some(names)}." for finding, names in findings if names]
+    return [f"{finding}: {listed(names)}." for finding, names in findings if names]

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from masklab.data.prepared import PreparedDataset
 from masklab.data.schema import Schema
+from masklab.errors import listed
 
 SAMPLE_CELLS = 5_000_000  # of each part
 MIN_SAMPLE_ROWS, MAX_SAMPLE_ROWS = 1500, 40_000
@@ -51,11 +52,6 @@ def filled(values: np.ndarray) -> np.ndarray:
     return values.compress(~np.isnan(values))
 
 
-def some(entries: list[str], limit: int = 10) -> str:
-    more = f" and {len(entries) - limit:,} more" if len(entries) > limit else ""
-    return ", ".join(entries[:limit]) + more
-
-
 def strongest(found: list[tuple[float, str]]) -> str:
     """The words of the findings with the highest figures."""
-    return some([words for _, words in sorted(found, key=lambda finding: -finding[0])], 5)
+    return listed([words for _, words in sorted(found, key=lambda finding: -finding[0])], 5)

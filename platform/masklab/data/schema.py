@@ -40,6 +40,7 @@ class TableOptions:
     folds: int | None = None
     gap: str | None = None
     dates: DateOrder | None = None
+    latest_year: int | None = None
     encoding: str | None = None
     separator: str | None = None
 
@@ -66,6 +67,7 @@ class ParseRecipe(Document):
     decimal: DecimalMark = "."
     dates: tuple[str, ...] = ()  # numeric columns that hold days since 1970
     date_order: DateOrder | None = None
+    latest_year: int | None = None
     calendar: dict[str, tuple[str, str]] = {}  # features made from a date: its column, and a unit
 
 

@@ -92,7 +92,9 @@ class Sharder:
         return Written(
             sums=np.array(sums, dtype=np.uint64),
             tallies=tallies,
-            labels=frozenset(() if schema.task == "regression" else target.dictionary.to_pylist()),
+            labels=frozenset(
+                () if schema.task == "regression" else target.unique().drop_null().to_pylist()
+            ),
             n_infinite=n_infinite,
             notes=tuple(notes),
         )

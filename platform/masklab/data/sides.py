@@ -112,11 +112,12 @@ def _named_sides(column: str, cells: pa.Array) -> np.ndarray:
     encoded = cells if pa.types.is_dictionary(cells.type) else cells.dictionary_encode()
     known = {word: side for side, words in _SPELLINGS.items() for word in words}
     words = pc.utf8_lower(encoded.dictionary).to_pylist()
-    if unknown := [word for word in words if word not in known]:
+    indices = encoded.indices.to_numpy()
+    if unknown := [words[index] for index in np.unique(indices) if words[index] not in known]:
         raise DataError(
             f"--split-column: {column!r} holds {unknown[0]!r}. Write train, val or test in it."
         )
-    return np.array([known[word] for word in words], np.int8)[encoded.indices.to_numpy()]
+    return np.array([known.get(word, LEFT_OUT) for word in words], np.int8)[indices]
 
 
 def _settled(

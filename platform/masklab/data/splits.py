@@ -74,7 +74,7 @@ def _n_outcomes(target: pa.ChunkedArray) -> int:
 
 
 def fold_splits(strata: np.ndarray, n_folds: int, recipe: str) -> list[Split]:
-    """Stratified folds. Each tests once, and validates for the fold before it."""
+    """MET's stratified folds: each tests once, and validates for the fold before it."""
     order = np.random.default_rng(0).permutation(len(strata))
     fold = np.empty(len(strata), dtype=np.int16)
     fold[order[np.argsort(strata[order], kind="stable")]] = np.arange(len(strata)) % n_folds

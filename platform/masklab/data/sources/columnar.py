@@ -15,6 +15,8 @@ from masklab.errors import DataError, first_line
 
 PARQUET = b"PAR1"
 ARROW_FILE, ARROW_STREAM = b"ARROW1", b"\xff\xff\xff\xff"
+# In nanoseconds, Spark's 9999-12-31 would overflow.
+_parquet = partial(pq.ParquetFile, coerce_int96_timestamp_unit="us")
 
 
 @contextmanager
@@ -37,7 +39,7 @@ def _file(content: Content, form: str) -> Iterator[pa.NativeFile]:
 
 def open_parquet(content: Content) -> Opened:
     with _file(content, "Parquet") as file:
-        reader = pq.ParquetFile(file)
+        reader = _parquet(file)
         names, metadata = reader.schema_arrow.names, reader.metadata
     groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
     n_bytes = sum(group.total_byte_size for group in groups)
@@ -50,7 +52,7 @@ def open_parquet(content: Content) -> Opened:
                 yield Piece(partial(_read_group, content, index), group.num_rows / rows_per_piece)
             return
         with _file(content, "Parquet") as file:
-            reader = pq.ParquetFile(file, buffer_size=MIB // 16, pre_buffer=False)
+            reader = _parquet(file, buffer_size=MIB // 16, pre_buffer=False)
             yield from _held(reader.iter_batches(rows_per_piece), rows_per_piece, spool)
 
     return Opened(names=names, n_rows=metadata.num_rows, n_bytes=n_bytes, pieces=cut)
@@ -58,7 +60,7 @@ def open_parquet(content: Content) -> Opened:
 
 def _read_group(content: Content, index: int) -> Cells:
     with _file(content, "Parquet") as file:
-        return pq.ParquetFile(file).read_row_group(index), []
+        return _parquet(file).read_row_group(index), []
 
 
 def open_arrow(content: Content) -> Opened:

@@ -27,6 +27,7 @@ SEPARATORS = ("\t", ";", "|", ",")  # a tie goes to the earlier, as commas also 
 LINES_TO_SNIFF = 200
 ROWS_TO_TRUST = 8  # that must follow a line break for it to be taken for a row's end
 BYTES_PER_COLUMN = 2**14  # parsed in one step, which should stay in the cache
+_COUNT = re.compile(r"\(\d+ rows?( affected)?\)")  # a database's last line
 _END = "\x1e"  # marks a row added to each block. If it is swallowed, a quote was left open
 
 
@@ -36,6 +37,7 @@ class Layout:
     header: tuple[str, ...]
     separator: str
     encoding: str | None = None
+    is_padded: bool = False  # whether spaces stand between a separator and a quote
     n_bytes: int = 0  # through the header
     n_lines: int = 0
     types: tuple[pa.DataType, ...] | None = None  # where they are known; else all are text
@@ -66,7 +68,7 @@ def _reader(lines: Iterable[str], separator: str) -> Any:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
     if separator == " ":
         lines = (line.strip(" \r\n") + "\n" for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=separator == " ")
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
 def _sniff(text: Text, options: TableOptions) -> tuple[Layout, int]:
@@ -100,13 +102,15 @@ def _sniff(text: Text, options: TableOptions) -> tuple[Layout, int]:
     check_columns(len(header), source)
     if len(header) == width - 1 and any(row[-1] for row, _ in rows[index + 1 :]):
         numbers = [row[0] for row, _ in rows[index + 1 :]]
-        if numbers == [str(number + 1) for number in range(len(numbers))]:
+        is_quoted = lines[rows[-1][1] - 1].startswith('"') and all(map(str.isdigit, numbers))
+        if is_quoted or numbers == [str(number + 1) for number in range(len(numbers))]:
             header = ["", *header]  # R's write.table gives its row numbers no heading
     layout = Layout(
         source=source,
         header=(*header, *[""] * (width - len(header))),  # rows may end in a separator
         separator=separator,
         encoding=text.encoding,
+        is_padded=len(_unpadded(decoded.encode(), separator)) < len(decoded.encode()),
         n_bytes=n_mark + sum(map(len, raw_lines[:n_lines])),
         n_lines=n_lines,
     )
@@ -158,11 +162,17 @@ def _find_cut(layout: Layout, window: bytes) -> int | None:
     return None
 
 
+def _unpadded(block: bytes, separator: str) -> bytes:
+    """Without the spaces that Arrow would take for empty fields, or for a field's start."""
+    padding = r"^ +| +(?=[ \r\n]|\Z)" if separator == " " else f'(?<={re.escape(separator)}) +(?=")'
+    return re.sub(f'("[^"]*")|{padding}'.encode(), rb"\1", block, flags=re.MULTILINE)
+
+
 def _read_block(read: Callable[[], bytes], layout: Layout, is_first: bool) -> Cells:
     block, notes = to_utf8(read(), layout.encoding, layout.source)
     separator, width = layout.separator, len(layout.header)
-    if separator == " ":
-        block = re.sub(rb'("[^"]*")|^ +| +(?=[ \r\n]|\Z)', rb"\1", block, flags=re.MULTILINE)
+    if separator == " " or layout.is_padded:
+        block = _unpadded(block, separator)
     has_quotes = b'"' in block
     checks_quotes = has_quotes and layout.types is None
     if checks_quotes:
@@ -177,12 +187,20 @@ def _read_block(read: Callable[[], bytes], layout: Layout, is_first: bool) -> Ce
 
 
 def _parse(
-    block: bytes, layout: Layout, has_quotes: bool, is_first: bool, *, at_once: bool = False
+    block: bytes,
+    layout: Layout,
+    has_quotes: bool,
+    is_first: bool,
+    *,
+    at_once: bool = False,
+    escaped: bool = False,
 ) -> pa.Table:
     ragged: list[pacsv.InvalidRow] = []
 
     def on_ragged(row: pacsv.InvalidRow) -> str:
-        if not row.text.replace(layout.separator, "").strip(" \t\x1a"):
+        if not row.text.replace(layout.separator, "").strip(" \t\x1a") or _COUNT.fullmatch(
+            row.text
+        ):
             return "skip"
         ragged.append(row)
         return "error"
@@ -197,6 +215,7 @@ def _parse(
             pacsv.ParseOptions(
                 delimiter=layout.separator,
                 quote_char=has_quotes and '"',
+                escape_char=escaped and "\\",
                 newlines_in_values=has_quotes,
                 invalid_row_handler=on_ragged,
             ),
@@ -209,7 +228,9 @@ def _parse(
         )
     except pa.ArrowInvalid as error:
         if not (ragged or at_once):  # a row may be longer than a step
-            return _parse(block, layout, has_quotes, is_first, at_once=True)
+            return _parse(block, layout, has_quotes, is_first, at_once=True, escaped=escaped)
+        if not escaped and b'\\"' in block:  # as Spark writes a quote within a field
+            return _parse(block, layout, has_quotes, is_first, at_once=True, escaped=True)
         if not ragged:
             raise DataError(
                 f"Cannot read {layout.source}: {first_line(error)}. Check that it is whole."

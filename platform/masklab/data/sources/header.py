@@ -1,5 +1,6 @@
 """What surrounds the rows in a file made for people: titles, an index, blank rows and totals."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 
@@ -9,10 +10,12 @@ import pyarrow.compute as pc
 
 from masklab.data.cells import is_text
 from masklab.data.sources.pieces import Cells
-from masklab.errors import DataError
+from masklab.errors import DataError, some
 
-_INDEX_NAMES = ("", "Unnamed: 0")
-_TOTAL = r"(?i)^\s*((grand |sub)?totals?|sum|summe|gesamt)\s*:?\s*$"
+MAX_FOOTER_ROWS = 10
+_INDEX = re.compile(r"|Unnamed: 0(\.\d+)*|__index_level_\d+__")  # as pandas names it
+_TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|summe|gesamt|average|mean) ?(:|\(.*\))?")
+_NOTE = re.compile(r"[^\W\d]{2}.* \S")  # several words
 
 
 def find_header(rows: Sequence[Sequence[str]], width: int, target: str | None) -> int:
@@ -37,7 +40,7 @@ def column_names(header: Sequence[str], source: str) -> list[str]:
 
 
 def _is_unnamed(name: str) -> bool:
-    return name in _INDEX_NAMES or name.startswith("__index_level_")
+    return bool(_INDEX.fullmatch(name))
 
 
 def tidy(rows: pa.Table, *, source: str, is_for_people: bool) -> Cells:
@@ -47,12 +50,12 @@ def tidy(rows: pa.Table, *, source: str, is_for_people: bool) -> Cells:
         if not _is_unnamed(name := name.strip()):
             names.append(name)
             columns.append(column)
-        elif name in _INDEX_NAMES and not _is_blank(column).all():
+        elif not _is_blank(column).all():
             if position and not name:
                 raise DataError(
                     f"Column {position + 1} of {source} has values but no name. Name it."
                 )
-            notes.append("The first column has no name, so it is skipped as a row index.")
+            notes.append("A column without a name is skipped as a row index.")
     rows = pa.table(columns, names)
     if not (is_for_people and len(rows)):
         return rows, notes
@@ -65,16 +68,24 @@ def tidy(rows: pa.Table, *, source: str, is_for_people: bool) -> Cells:
 
 
 def without_totals(rows: pa.Table) -> Cells:
-    """`rows` end a file. A level called Total would have other rows too."""
-    for column in rows.columns if len(rows) > 1 else ():
-        if _is_blank(column[-1:]).all():
-            continue
-        if is_text(column) and pc.match_substring_regex(column[-1:], _TOTAL)[0].as_py():
-            label = column[-1].as_py()
-            if pc.sum(pc.equal(column, label)).as_py() == 1:
-                return rows[:-1], [f"The last row, {label.strip()!r}, is skipped as a totals row."]
-        break
-    return rows, []
+    """`rows` end a file, perhaps with totals and footnotes."""
+    labels: list[str] = []
+    while len(labels) < MAX_FOOTER_ROWS and len(rows) > 1 and (label := _footer_label(rows)):
+        rows, labels = rows[:-1], [label, *labels]
+    return rows, [f"Skipped at the end, as totals or notes: {some(labels)}."] if labels else []
+
+
+def _footer_label(rows: pa.Table) -> str | None:
+    filled = (column for column in rows.columns if not _is_blank(column[-1:]).all())
+    if not is_text(first := next(filled)):
+        return None
+    label: str = first[-1].as_py()
+    is_note = rows.num_columns > 3 and _NOTE.search(label) and next(filled, None) is None
+    # A level called Total would have other rows too.
+    is_alone = (is_note or _TOTAL.fullmatch(label.strip())) and pc.sum(
+        pc.equal(first, label)
+    ).as_py() == 1
+    return label.strip() if is_alone else None
 
 
 def _rows_where(rows: pa.Table, test: Callable[[str, pa.ChunkedArray], np.ndarray]) -> np.ndarray:

@@ -7,6 +7,7 @@ from functools import partial
 
 import pyarrow as pa
 
+from masklab.data.cells import spelt
 from masklab.data.limits import MIB
 from masklab.storage import Location
 
@@ -127,7 +128,8 @@ def stack_columns(parts: Sequence[pa.Array | pa.ChunkedArray]) -> pa.ChunkedArra
         kind = pa.large_string()
     chunks: list[pa.Array] = []
     for part in parts:
-        is_empty = part.null_count == len(part) and part.type != kind
-        part = pa.nulls(len(part), kind) if is_empty else part.cast(kind, safe=False)
+        if part.null_count == len(part) and part.type != kind:
+            part = pa.nulls(len(part), kind)
+        part = spelt(part) if kind == pa.large_string() else part.cast(kind, safe=False)
         chunks += part.chunks if isinstance(part, pa.ChunkedArray) else [part]
     return pa.chunked_array(chunks, kind)
