@@ -11,6 +11,7 @@ from masklab.data.rows import MemoryRows, Rows, StreamedRows
 from masklab.runs.fit import Job
 
 CELLS_PER_BLOCK = 16_000_000  # of a stream, shuffled together
+READ_AHEAD_BYTES = 2**29  # for each worker. Else a slow net lets Ray fill its object store
 
 
 def read_datasets(job: Job) -> dict[str, ray.data.Dataset]:
@@ -33,7 +34,11 @@ class ExactValidation(ray.train.DataConfig):
     ) -> list[dict[str, ray.data.DataIterator]]:
         shares: list[dict[str, ray.data.DataIterator]] = [{} for _ in range(world_size)]
         for part, dataset in datasets.items():
-            dataset.context.execution_options.preserve_order = True  # so that a seed repeats
+            options = dataset.context.execution_options
+            options.preserve_order = True  # so that a seed repeats
+            options.resource_limits = ray.data.ExecutionResources.for_limits(
+                object_store_memory=READ_AHEAD_BYTES * world_size
+            )
             splits = dataset.streaming_split(world_size, equal=part != "val")
             for share, split in zip(shares, splits, strict=True):
                 share[part] = split

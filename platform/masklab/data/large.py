@@ -57,7 +57,7 @@ def write_large(store: Location, draft: LargeDraft, pool: Pool) -> PreparedDatas
         if plan is None:
             plan, key_reads = _settle_types(source, pieces, Spool(scratch / "keys"), pool)
         sizes, drawn = _draw(draft, plan, key_reads, pool)
-        sharder = Sharder.of(plan, scratch / "shards", drawn.splits)
+        sharder = Sharder.of(plan, scratch, drawn.splits)
         starts = np.cumsum([0, *sizes]).tolist()
         tasks = [
             (index, piece, start, [sides.side[start:end] for sides in drawn.splits])

@@ -26,6 +26,8 @@ def check_columns(n_columns: int, source: str) -> None:
 
 
 def check_cells(name: str, text: pa.Array) -> None:
+    if text.nbytes <= MAX_CELL_BYTES:
+        return
     if (longest := pc.max(pc.binary_length(text)).as_py() or 0) > MAX_CELL_BYTES:
         raise DataError(
             f"Column {name!r} has a cell of {longest:,} bytes, and the limit is "

@@ -20,7 +20,7 @@ from masklab.data.prepared import (
 )
 from masklab.data.schema import ROW_ID, Origin, Schema
 from masklab.data.sides import SIDES, Sides
-from masklab.data.sources.pieces import Piece
+from masklab.data.sources.pieces import Piece, Read, Spool
 from masklab.data.tally import FIGURES_FILE, Figures, Tally
 from masklab.errors import DataError, StoreError
 from masklab.storage import Location
@@ -30,6 +30,7 @@ SAMPLE_CELLS, LEAST_SAMPLE_ROWS = 16_000_000, 5000
 SAMPLED = ("train", "val")
 
 Task = tuple[int, Piece, int, list[np.ndarray]]  # its number, its first row, its sides by split
+Samples = dict[tuple[str, str], list[Read]]  # by split and part
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +39,7 @@ class Written:
 
     sums: np.ndarray  # of hashes, for each column and then each split
     tallies: list[Tally]  # by split
+    samples: Samples
     labels: frozenset[str]
     n_infinite: Counter[str]
     notes: tuple[str, ...]
@@ -46,6 +48,10 @@ class Written:
         return Written(
             sums=self.sums + other.sums,
             tallies=[a + b for a, b in zip(self.tallies, other.tallies, strict=True)],
+            samples={
+                key: self.samples.get(key, []) + other.samples.get(key, [])
+                for key in self.samples | other.samples
+            },
             labels=self.labels | other.labels,
             n_infinite=self.n_infinite + other.n_infinite,
             notes=tuple(dict.fromkeys(self.notes + other.notes)),
@@ -60,14 +66,15 @@ class Written:
 class Sharder:
     plan: Plan
     folder: Location
+    spool: Spool
     sample_shares: dict[str, dict[str, float]]  # by split, then by part
 
     @classmethod
-    def of(cls, plan: Plan, folder: Location, splits: list[Sides]) -> "Sharder":
+    def of(cls, plan: Plan, scratch: Location, splits: list[Sides]) -> "Sharder":
         n_rows = SAMPLE_CELLS // len(plan.schema.features)
         n_rows = min(SAMPLE_ROWS, max(LEAST_SAMPLE_ROWS, n_rows))
         shares = {s.name: {part: n_rows / s.n_rows[part] for part in SAMPLED} for s in splits}
-        return cls(plan, folder, shares)
+        return cls(plan, scratch / "shards", Spool(scratch / "samples"), shares)
 
     def write(self, task: Task) -> Written:
         index, piece, start, sides = task
@@ -84,14 +91,16 @@ class Sharder:
         sums += [mix(side.astype(np.uint64)) @ places for side in sides]
         rows = rows.append_column(ROW_ID, pa.array(row_ids))
         drawn = mix(places) / 2.0**64  # for each row, a number from 0 to 1
+        samples: Samples = {}
         tallies = [
-            self._write_split(split, index, rows, side, drawn)
+            self._write_split(split, index, rows, side, drawn, samples)
             for split, side in zip(self.sample_shares, sides, strict=True)
         ]
         target = rows[schema.target].chunk(0)
         return Written(
             sums=np.array(sums, dtype=np.uint64),
             tallies=tallies,
+            samples=samples,
             labels=frozenset(
                 () if schema.task == "regression" else target.unique().drop_null().to_pylist()
             ),
@@ -100,8 +109,15 @@ class Sharder:
         )
 
     def _write_split(
-        self, split: str, index: int, rows: pa.Table, side: np.ndarray, drawn: np.ndarray
+        self,
+        split: str,
+        index: int,
+        rows: pa.Table,
+        side: np.ndarray,
+        drawn: np.ndarray,
+        samples: Samples,
     ) -> Tally:
+        """Adds its share to `samples`."""
         schema, folder, trained = self.plan.schema, self.folder / split, rows[:0]
         for part, code in SIDES.items():
             positions = np.flatnonzero(side == code)
@@ -118,8 +134,8 @@ class Sharder:
             write_shard(folder, part, index, plain, schema.target)
             if part in SAMPLED:
                 chosen = positions[drawn[positions] < self.sample_shares[split][part]]
-                file = folder / "sampled" / part / f"{index:05}.parquet"
-                file.write_table(as_plain_text(rows.take(np.sort(chosen))))
+                sample = as_plain_text(rows.take(np.sort(chosen)))
+                samples[split, part] = [self.spool.hold_rows(sample)]
         return Tally.of(schema, trained, sketch_size=SKETCH_SIZE)
 
     def finish(self, written: Written) -> None:
@@ -128,11 +144,9 @@ class Sharder:
             folder = self.folder / split
             (folder / FIGURES_FILE).write_document(tally.finish())
             for part in SAMPLED:
-                files = (folder / "sampled" / part).files(".parquet")
-                sample = pa.concat_tables(file.read_table() for file in files)
+                sample = pa.concat_tables(read()[0] for read in written.samples[split, part])
                 order = np.random.default_rng(0).permutation(len(sample))
                 (folder / "sample" / f"{part}.parquet").write_table(sample.take(order))
-            (folder / "sampled").remove_folder()
 
 
 def fingerprint(schema: Schema, origin: Origin, written: Written) -> str:

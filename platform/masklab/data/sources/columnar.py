@@ -94,7 +94,9 @@ def _batches(file: pa.NativeFile) -> tuple[pa.Schema, Iterator[pa.RecordBatch], 
 
 def _rows_per_piece(n_columns: int, bytes_per_row: float) -> int:
     by_bytes = 2 * pieces.PIECE_BYTES / max(1.0, bytes_per_row)
-    return max(1, int(min(pieces.PIECE_CELLS / max(1, n_columns), by_bytes)))
+    return max(
+        1, int(pieces.stretch(n_columns) * min(pieces.PIECE_CELLS / max(1, n_columns), by_bytes))
+    )
 
 
 def _held(batches: Iterable[pa.RecordBatch], rows_per_piece: int, spool: Spool) -> Iterator[Piece]:

@@ -50,9 +50,10 @@ def open_delimited(text: Text, options: TableOptions) -> Opened:
 
 def opened(text: Text, layout: Layout, notes: list[str]) -> Opened:
     def cut(spool: Spool) -> Iterator[Piece]:
-        for block in text.blocks(layout.n_bytes, partial(_find_cut, layout), spool):
+        usual = pieces.PIECE_BYTES * pieces.stretch(len(layout.header))
+        for block in text.blocks(layout.n_bytes, usual, partial(_find_cut, layout), spool):
             read = partial(_read_block, block.read, layout, block.is_first)
-            yield Piece(read, block.size / pieces.PIECE_BYTES)
+            yield Piece(read, block.size / usual)
 
     return Opened(
         names=list(layout.header),

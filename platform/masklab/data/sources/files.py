@@ -25,6 +25,7 @@ from masklab.data.sources.pieces import (
     Spool,
     filled,
     joined,
+    stretch,
     then,
 )
 from masklab.data.sources.records import is_json, open_json
@@ -86,7 +87,13 @@ class Source:
     def share_in(self, pieces: list[Piece]) -> float:
         """About how much of it these pieces are."""
         n_bytes = sum(part.opened.n_bytes for part in self.parts)
-        return min(1.0, len(pieces) * PIECE_BYTES / max(1, n_bytes))
+        return min(
+            1.0,
+            len(pieces)
+            * PIECE_BYTES
+            * stretch(len(self.parts[0].opened.names or ()))
+            / max(1, n_bytes),
+        )
 
     def no_rows(self) -> DataError:
         return DataError(f"{self.label} has a header but no rows. Export the table again.")

@@ -9,7 +9,6 @@ from functools import partial
 import pyarrow as pa
 
 from masklab.data.limits import MAX_ROW_BYTES, MIB, row_too_long
-from masklab.data.sources import pieces
 from masklab.data.sources.packing import Content
 from masklab.data.sources.pieces import Spool
 from masklab.errors import DataError
@@ -66,22 +65,22 @@ class Text:
         n_seen = max(self.head.count(b"\n"), self.head.count(b"\r"), 1)
         return n_seen * self.n_bytes // max(1, len(self.head))
 
-    def blocks(self, start: int, find_cut: FindCut, spool: Spool) -> Iterator[Block]:
-        """The bytes from `start` on."""
+    def blocks(self, start: int, usual: int, find_cut: FindCut, spool: Spool) -> Iterator[Block]:
+        """The bytes from `start` on, in blocks of a little over the `usual` size."""
         if self.content.is_plain and not spool.must_hold(self.content.file.location):
-            return self._ranges(start, find_cut)
-        return self._held(start, find_cut, spool)
+            return self._ranges(start, usual, find_cut)
+        return self._held(start, usual, find_cut, spool)
 
-    def _ranges(self, first: int, find_cut: FindCut) -> Iterator[Block]:
+    def _ranges(self, first: int, usual: int, find_cut: FindCut) -> Iterator[Block]:
         file, start = self.content.file, first
         while start < file.size:
-            end = start + pieces.PIECE_BYTES
+            end = start + usual
             end += self._cut(partial(file.location.read_range, end), find_cut)
             size = min(end, file.size) - start
             yield Block(partial(file.location.read_range, start, size), size, start == first)
             start = end
 
-    def _held(self, start: int, find_cut: FindCut, spool: Spool) -> Iterator[Block]:
+    def _held(self, start: int, usual: int, find_cut: FindCut, spool: Spool) -> Iterator[Block]:
         waiting, is_first = bytearray(), True
         with self.content.open() as stream:
 
@@ -93,7 +92,7 @@ class Text:
             peek(0, start)
             del waiting[:start]
             while peek(0, 1):
-                end = pieces.PIECE_BYTES + self._cut(partial(peek, pieces.PIECE_BYTES), find_cut)
+                end = usual + self._cut(partial(peek, usual), find_cut)
                 block = peek(0, end)
                 del waiting[:end]
                 yield Block(spool.hold(block), len(block), is_first)

@@ -18,6 +18,11 @@ Cells = tuple[pa.Table, list[str]]  # raw rows, and notes on how they were read
 Read = Callable[[], Cells]  # it must pickle
 
 
+def stretch(n_columns: int) -> int:
+    """A wide table gets larger pieces, as every column of every piece has a fixed cost."""
+    return 1 if n_columns < 250 else 2 if n_columns < 2500 else 3
+
+
 @dataclass(frozen=True)
 class Piece:
     read: Read

@@ -34,7 +34,7 @@ def open_json(text: Text) -> Opened:
                 partial(_read_list, spool.hold(text.content.whole()), text.encoding, source), 1
             )
             return
-        for block in text.blocks(0, next_line, spool):
+        for block in text.blocks(0, pieces.PIECE_BYTES, next_line, spool):
             read = partial(_read_lines, block.read, text.encoding, source, block.is_first)
             yield Piece(read, block.size / pieces.PIECE_BYTES)
 
