@@ -137,6 +137,11 @@ def test_typed_columns_keep_their_meaning(read):
     assert [rows[0][name] for name in frame] == [None, 1.5, 2_932_896, "30000000001", 12, "0"]
 
 
+def test_a_file_without_a_header_keeps_its_first_row(read):
+    rows = read("5,0\n6,1\n", no_header=True, target="column_2").rows
+    assert rows.to_pydict() == {"column_1": [5, 6], "column_2": ["0", "1"]}
+
+
 def test_sparks_escaped_quotes_are_read(read):
     rows = read('x,y\n"say \\"a, b\\"",0\nc,1\nd,1\n').rows
     assert rows["x"].to_pylist() == ['say "a, b"', "c", "d"]

@@ -140,6 +140,9 @@ LatestYear = Annotated[
         help="That a two-digit year can stand for.",
     ),
 ]
+NoHeader = Annotated[
+    bool, Option("--no-header", help="A text file's first line is a row. Columns are column_1...")
+]
 Drop = Annotated[
     list[str] | None, Option("--drop", metavar="COL", help="Leave a column out; repeatable.")
 ]

@@ -43,6 +43,7 @@ class TableOptions:
     latest_year: int | None = None
     encoding: str | None = None
     separator: str | None = None
+    no_header: bool = False
 
     def flags(self) -> list[str]:
         """The flags that were given."""

@@ -100,6 +100,8 @@ def _sniff(text: Text, options: TableOptions) -> tuple[Layout, int]:
         raise DataError(f"{source} is empty. Export the table again, with a header line.")
     index = find_header([row for row, _ in rows], width, options.target)
     header, n_lines = rows[index]
+    if options.no_header:
+        header, n_lines, index = [f"column_{n + 1}" for n in range(width)], 0, 0
     check_columns(len(header), source)
     if len(header) == width - 1 and any(row[-1] for row, _ in rows[index + 1 :]):
         numbers = [row[0] for row, _ in rows[index + 1 :]]

@@ -35,7 +35,10 @@ def column_names(header: Sequence[str], source: str) -> list[str]:
     """Those of the columns that `tidy` keeps."""
     names = [name.strip() for name in header if not _is_unnamed(name.strip())]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise DataError(f"{source} has two columns named {repeated[0]!r}. Rename one of them.")
+        raise DataError(
+            f"{source} has two columns named {repeated[0]!r}. "
+            "Rename one of them or, if it has no header, pass --no-header."
+        )
     return names
 
 
