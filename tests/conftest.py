@@ -28,6 +28,15 @@ os.environ.update(
 )
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One process takes the slow tests that start Ray, one at a time. The other takes the rest."""
+    for item in items:
+        item.add_marker(
+            pytest.mark.xdist_group("ray" if item.get_closest_marker("ray") else "rest")
+        )
+
+
 @pytest.fixture(scope="session", autouse=True)
 def throwaway_home(tmp_path_factory):
     os.environ["HOME"] = str(tmp_path_factory.mktemp("home"))

@@ -1,5 +1,6 @@
 """The command line. Commands import their libraries as they run, so that help comes up at once."""
 
+import io
 import signal
 import sys
 from typing import Annotated, NoReturn
@@ -38,6 +39,8 @@ def _root(
 def main(arguments: list[str] | None = None) -> NoReturn:
     """Exits with 0 when done, 2 when the input is wrong, and 1 for anything else."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name need not fit the locale's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="masklab")
     except MaskLabError as error:

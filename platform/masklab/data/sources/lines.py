@@ -48,8 +48,8 @@ class Text:
             head, n_bytes = content.head(window)
             if b"\0" in head[:100_000]:
                 raise DataError(
-                    f"{content.file.label} is not a table in a form that masklab reads: CSV, TSV, "
-                    "Parquet, Arrow, xlsx or JSON Lines. Save it as one of those."
+                    f"{content.file.label} holds a NUL byte, so it is not a table in a form that "
+                    "masklab reads: CSV, TSV, Parquet, Arrow, xlsx or JSON Lines. Save it as one."
                 )
             if n_bytes <= len(head):
                 return cls(content, encoding, head, n_bytes)
