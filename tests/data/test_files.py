@@ -189,3 +189,16 @@ def test_real_tables(store, path, options, task, n_rows, n_columns):
         n_rows,
         n_columns,
     )
+
+
+def test_the_readers_of_the_first_release_still_work():
+    from masklab.data.cells import GAPS, read_column, settle_decimal
+    from masklab.data.preprocessing import count_levels
+    from masklab.data.sources.delimited import read_delimited
+
+    raw, notes = read_delimited(b"Title\nx;y\n1,5;a\n;a\n", "t.csv", target="y")
+    assert (raw.to_pydict(), len(notes)) == ({"x": ["1,5", ""], "y": ["a", "a"]}, 1)
+    cells = raw["x"].combine_chunks()
+    assert settle_decimal({"x": cells}, GAPS, commas_likely=True) == ","
+    assert read_column("x", cells, gaps=GAPS, decimal=",").values.to_pylist() == [1.5, None]
+    assert count_levels([raw], ["y"]) == {"y": {"a": 2}}

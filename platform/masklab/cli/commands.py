@@ -135,9 +135,9 @@ def prepare(
 
 def describe(
     dataset: flag.DatasetName,
-    split: flag.Split = None,
     store: flag.Store = None,
     as_json: flag.Json = False,
+    split: flag.Split = None,
 ) -> None:
     """Show a dataset's splits, columns, gaps and warnings.
 
@@ -157,9 +157,9 @@ def train(
     ] = 0,
     workers: flag.Workers = None,
     gpus: flag.Gpus = None,
-    split: flag.Split = None,
     store: flag.Store = None,
     as_json: flag.Json = False,
+    split: flag.Split = None,
 ) -> None:
     """Train one model and score it on validation rows.
 
@@ -200,9 +200,9 @@ def sweep(
         str | None, Option("--name", metavar="NAME", help="Give it a leaderboard row of its own.")
     ] = None,
     no_test: Annotated[bool, Option("--no-test", help="Never open the test rows.")] = False,
-    split: flag.Split = None,
     store: flag.Store = None,
     as_json: flag.Json = False,
+    split: flag.Split = None,
 ) -> None:
     """Tune one method, rerun the best over seeds, then test.
 
@@ -234,9 +234,9 @@ def leaderboard(
         list[str] | None, Argument(metavar="[DATASET]...", help="Else all.")
     ] = None,
     out: flag.Out = None,
-    split: flag.Split = None,
     store: flag.Store = None,
     as_json: flag.Json = False,
+    split: flag.Split = None,
 ) -> None:
     """Rank the finished sweeps."""
     from masklab.cli import listings

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from masklab.config import check_name, slug
+from masklab.data import moved
 from masklab.data.large import LargeDraft, write_large
 from masklab.data.pool import OnProgress, Pool
 from masklab.data.prepared import (
@@ -195,3 +196,6 @@ def unknown_dataset(store: Location, name: str) -> DataError:
         f"There is no dataset {name!r}. {suggest(name, dict.fromkeys(known))} "
         f"For a table of your own: masklab prepare {name} --from FILE --target COLUMN"
     )
+
+
+__getattr__ = moved("RESERVED")

@@ -9,6 +9,7 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from masklab.data import moved
 from masklab.data.dates import days, parse_dates
 from masklab.data.schema import DateOrder, DecimalMark
 
@@ -167,3 +168,14 @@ def _levels(values: pa.Array, gaps: tuple[str, ...], strip_point: bool) -> pa.Di
         return pa.DictionaryArray.from_arrays(values.indices.cast(pa.int32()), words, safe=False)
     merged = words.dictionary_encode()
     return pa.DictionaryArray.from_arrays(merged.indices.take(values.indices), merged.dictionary)
+
+
+__getattr__ = moved(
+    "Column",
+    "MAX_LEVELS_COMPARED",
+    "MAX_STRAYS",
+    "MIN_QUANTITY_LEVELS",
+    "find_twins",
+    "read_column",
+    "settle_decimal",
+)

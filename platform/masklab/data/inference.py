@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from masklab.data import moved
 from masklab.data.cells import Reading, as_text, convert, gap_tokens, without_infinities
 from masklab.data.column_types import (
     MAX_LEVELS_COMPARED,
@@ -202,3 +203,6 @@ def _check_roles(
             words = as_text(cells[name], gap_tokens(options.missing, ())).drop_null()
             held = f"holds text such as {words[0].as_py()!r}" if len(words) else "is empty"
             raise DataError(f"--{role}: {name!r} {held}. Write it as {wanted}.")
+
+
+__getattr__ = moved("MAX_CLASSES", "MAX_GUESSED_CLASSES")

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import safetensors.numpy
 
 from masklab.config import Document
+from masklab.data import moved
 from masklab.data.prepared import SAMPLE_ROWS, first_rows
 from masklab.data.schema import ROW_ID, Schema
 from masklab.data.vocabulary import Levels, commonest
@@ -182,3 +183,6 @@ def _standard_knots(values: np.ndarray) -> np.ndarray:
     values = values.clip(-_FLOAT32_MAX, _FLOAT32_MAX)
     ends = np.array([-MAX_DEVIATIONS, MAX_DEVIATIONS])
     return np.stack([values.mean() + values.std() * ends, ends])
+
+
+__getattr__ = moved("count_levels")

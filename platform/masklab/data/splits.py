@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from masklab.data import moved
 from masklab.data.dealing import CUTS, Keys, codes, stratified
 from masklab.data.schema import TableOptions, TypedTable
 from masklab.data.sides import DEFAULT_SPLIT, SIDES, TEST, TRAIN, VAL, Sides, draw_sides
@@ -85,3 +86,6 @@ def fold_splits(strata: np.ndarray, n_folds: int, recipe: str) -> list[Split]:
         parts = {part: np.flatnonzero(mask) for part, mask in masks.items()}
         splits.append(Split(parts=parts, recipe=recipe, name=f"fold-{index}"))
     return splits
+
+
+__getattr__ = moved("LEFT_OUT", "MIN_ROWS")

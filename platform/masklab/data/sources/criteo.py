@@ -14,8 +14,9 @@ from masklab.data.large import Drawn, LargeDraft
 from masklab.data.plan import Plan
 from masklab.data.schema import Origin, Schema, TableOptions
 from masklab.data.sides import TEST, TRAIN, VAL, Sides
-from masklab.data.sources.delimited import Layout, opened
+from masklab.data.sources.delimited import opened
 from masklab.data.sources.files import Part, Source
+from masklab.data.sources.layout import Layout
 from masklab.data.sources.lines import Text
 from masklab.data.sources.packing import Content
 from masklab.data.sources.paths import File, find_files

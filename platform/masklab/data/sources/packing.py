@@ -26,7 +26,7 @@ _OPENERS: dict[tuple[bytes, ...], Callable[[Any], Any]] = {
     (b"\x28\xb5\x2f\xfd",): lambda raw: pa.CompressedInputStream(raw, "zstd"),
 }
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
-_WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
+_WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "META-INF/manifest.xml"}
 _FAULTS = (
     *(zipfile.BadZipFile, tarfile.TarError, lzma.LZMAError, zlib.error),
     *(OSError, EOFError, RuntimeError, pa.ArrowException),
