@@ -6,12 +6,12 @@ from typing import Any
 import ray.data
 import ray.train
 
+from masklab.cluster.backpressure import wait_for_workers
 from masklab.data.arrays import Arrays, from_arrow, join
 from masklab.data.rows import MemoryRows, Rows, StreamedRows
 from masklab.runs.fit import Job
 
 CELLS_PER_BLOCK = 16_000_000  # of a stream, shuffled together
-READ_AHEAD_BYTES = 2**29  # for each worker. Else a slow net lets Ray fill its object store
 
 
 def read_datasets(job: Job) -> dict[str, ray.data.Dataset]:
@@ -34,11 +34,8 @@ class ExactValidation(ray.train.DataConfig):
     ) -> list[dict[str, ray.data.DataIterator]]:
         shares: list[dict[str, ray.data.DataIterator]] = [{} for _ in range(world_size)]
         for part, dataset in datasets.items():
-            options = dataset.context.execution_options
-            options.preserve_order = True  # so that a seed repeats
-            options.resource_limits = ray.data.ExecutionResources.for_limits(
-                object_store_memory=READ_AHEAD_BYTES * world_size
-            )
+            dataset.context.execution_options.preserve_order = True  # so that a seed repeats
+            wait_for_workers(dataset.context, world_size)
             splits = dataset.streaming_split(world_size, equal=part != "val")
             for share, split in zip(shares, splits, strict=True):
                 share[part] = split

@@ -52,6 +52,7 @@ class RayPool(Pool):
         blocks = [pa.table({"item": [cloudpickle.dumps(item)]}) for item in items]
         tasks = ray.data.from_arrow(blocks)
         tasks.context.execution_options.preserve_order = True
+        tasks.context.execution_no_progress_timeout_s = -1  # a task may count a whole column
         outcomes = tasks.map_batches(work, batch_size=None, batch_format="pyarrow", num_cpus=1)
         try:
             for batch in outcomes.iter_batches(batch_size=1, batch_format="pyarrow"):
