@@ -78,8 +78,9 @@ def test_compare_ranks_a_file_in_reused_trial_actors(store, tmp_path):
 
 
 def test_poor_trials_are_pruned_and_failed_ones_recorded(dataset, tmp_path):
+    # Two good trials start together, so that one has set the bar before any poor one starts.
     (tmp_path / "space.yaml").write_text(
-        "space: {lr: [0.008, 1e-9, 2e-9, 3e-9, 4e-9, 5e-9, 6e-9, 1e30]}\nstart: {lr: 0.008}"
+        "space: {lr: [0.008, 0.009, 1e-9, 2e-9, 3e-9, 4e-9, 5e-9, 1e30]}\nstart: {lr: 0.008}"
     )
     settings = {key: value for key, value in SMALL["masktab"].items() if key != "lr"}
     words = command(
@@ -88,13 +89,10 @@ def test_poor_trials_are_pruned_and_failed_ones_recorded(dataset, tmp_path):
     )
     result = run_process(words).json
     status = {trial["config"]["lr"]: trial["status"] for trial in result["trials"]}
-    assert (len(status), status[0.008], status[1e30]) == (8, "done", "failed")
+    assert (len(status), status[1e30]) == (8, "failed")
     assert "pruned" in status.values()
-    assert (result["best"]["config"]["lr"], result["test"], len(result["models"])) == (
-        0.008,
-        None,
-        1,
-    )
+    assert result["best"]["config"]["lr"] in (0.008, 0.009)
+    assert (result["test"], len(result["models"])) == (None, 1)
     assert len((dataset.store / "records").files(".json")) == 8
     assert not (dataset.store / "scores").exists()
 
