@@ -9,7 +9,6 @@ import typer
 
 import masklab
 from masklab.cli import commands
-from masklab.cli.console import complain
 from masklab.errors import MaskLabError
 
 app = typer.Typer(
@@ -36,6 +35,12 @@ def _root(
         raise typer.Exit
 
 
+def _complain(text: str) -> None:
+    from masklab.cli.console import complain
+
+    complain(text)
+
+
 def main(arguments: list[str] | None = None) -> NoReturn:
     """Exits with 0 when done, 2 when the input is wrong, and 1 for anything else."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
@@ -44,11 +49,11 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     try:
         app(arguments, prog_name="masklab")
     except MaskLabError as error:
-        complain(f"Error: {error}")
+        _complain(f"Error: {error}")
         sys.exit(error.exit_status)
     except SystemExit as ending:
         if ending.code != 128 + signal.SIGINT:
             raise
-        complain("Interrupted. Finished runs and sweeps are in the store.")
+        _complain("Interrupted. Finished runs and sweeps are in the store.")
         sys.exit(1)
     sys.exit(0)

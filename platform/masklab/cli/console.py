@@ -11,7 +11,6 @@ from typing import Any
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -72,6 +71,8 @@ def working() -> Iterator[None]:
 @contextmanager
 def bar(title: str) -> Iterator[Callable[[float, str], None]]:
     """Yields a function that takes the share done and a few words on the state."""
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
     progress = Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(bar_width=24),

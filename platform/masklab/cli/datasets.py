@@ -1,22 +1,25 @@
 """The `prepare` and `describe` commands."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from masklab.cli.console import bar, say, show, show_json, working
 from masklab.cli.description import show_description, show_warnings
 from masklab.cluster.placement import LARGE_TABLE_CELLS
-from masklab.cluster.site import Site, open_site
 from masklab.data import catalog, profile
 from masklab.data.catalog import AnyDraft
-from masklab.data.encoded import encode
 from masklab.data.pool import Pool
 from masklab.data.prepared import PreparedDataset, stored_datasets
-from masklab.data.preprocessing import Encoding
 from masklab.data.schema import TableOptions
 from masklab.storage import Location, open_store
+
+if TYPE_CHECKING:
+    from masklab.cluster.site import Site
+    from masklab.data.preprocessing import Encoding
 
 
 def table_options(flags: dict[str, Any]) -> TableOptions:
@@ -33,6 +36,8 @@ def _preparing(name: str, site: Site | None) -> Iterator[dict[str, Any]]:
     with working(), ExitStack() as stack, bar(f"Preparing {name}") as update:
 
         def get_pool() -> Pool:
+            from masklab.cluster.site import open_site
+
             used = site or stack.enter_context(open_site(trains=False))
             say(f"It is large, so Ray Data prepares it on {used}.")
             return used.pool
@@ -59,6 +64,8 @@ def read_dataset(store: Location, name: str, source: str | None, options: TableO
 def preprocess(
     datasets: list[PreparedDataset], encodings: Collection[Encoding], site: Site
 ) -> None:
+    from masklab.data.encoded import encode
+
     copies = [(dataset, encoding) for dataset in datasets for encoding in encodings]
     for index, (dataset, encoding) in enumerate(copies, start=1):
         pool = site.pool if dataset.n_cells > LARGE_TABLE_CELLS else Pool()

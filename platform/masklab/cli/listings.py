@@ -1,18 +1,12 @@
-"""The `leaderboard` and `list` commands. They only read the store."""
+"""The `leaderboard` and `list` commands. They only read the store, and import what they use."""
 
 from dataclasses import asdict
 from typing import Any
 
 from masklab.cli.console import say, show, show_json, show_table
-from masklab.data.catalog import BUILT_IN
-from masklab.data.prepared import stored_datasets, stored_splits
 from masklab.errors import ConfigError
-from masklab.experiments.leaderboard import build_leaderboard
 from masklab.methods import METHODS, find_method
-from masklab.report.files import write_report
 from masklab.report.tables import all_tables, duration_text, is_figure, legend, scores_text
-from masklab.runs.spec import RunRecord
-from masklab.storage import Location, check_folder, open_store
 
 Listing = tuple[list[dict[str, Any]], list[str], list[list[str]]]  # as JSON; as a header and rows
 
@@ -20,9 +14,14 @@ Listing = tuple[list[dict[str, Any]], list[str], list[list[str]]]  # as JSON; as
 def leaderboard(
     names: list[str], *, split: str | None = None, out: str | None, store: str | None, as_json: bool
 ) -> None:
+    from masklab.experiments.leaderboard import build_leaderboard
+    from masklab.storage import Location, check_folder, open_store
+
     location = open_store(store)
     ranking = build_leaderboard(location, names, split)
     if out:
+        from masklab.report.files import write_report
+
         check_folder(folder := Location.parse(out), flag="--out")
         write_report(ranking, folder)
     if as_json:
@@ -51,7 +50,7 @@ def show_list(what: str, method: str | None, *, store: str | None, as_json: bool
     if method is not None:
         entries, header, rows = _settings(method)
     elif what in ("datasets", "runs"):
-        entries, header, rows = (_datasets if what == "datasets" else _runs)(open_store(store))
+        entries, header, rows = (_datasets if what == "datasets" else _runs)(store)
     else:
         entries, header, rows = _methods() if what == "methods" else ([], [], [])
     if as_json:
@@ -83,7 +82,12 @@ def _settings(name: str) -> Listing:
     return entries, ["Setting", "Default", "Meaning"], rows
 
 
-def _datasets(store: Location) -> Listing:
+def _datasets(uri: str | None) -> Listing:
+    from masklab.data.names import BUILT_IN
+    from masklab.data.prepared import stored_datasets, stored_splits
+    from masklab.storage import open_store
+
+    store = open_store(uri)
     entries: list[dict[str, Any]] = []
     rows = []
     stored = {dataset.info.name: dataset for dataset in stored_datasets(store)}
@@ -106,8 +110,11 @@ def _datasets(store: Location) -> Listing:
     return entries, ["Dataset", "Task", "Rows", "Columns", "What it is"], rows
 
 
-def _runs(store: Location) -> Listing:
-    records, faults = (store / "records").read_documents(RunRecord)
+def _runs(uri: str | None) -> Listing:
+    from masklab.runs.spec import RunRecord
+    from masklab.storage import open_store
+
+    records, faults = (open_store(uri) / "records").read_documents(RunRecord)
     for fault in faults:
         say(fault, "yellow")
     records.sort(key=lambda record: record.attempt)

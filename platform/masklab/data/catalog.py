@@ -8,6 +8,8 @@ from pathlib import Path
 from masklab.config import check_name, slug
 from masklab.data import moved
 from masklab.data.large import LargeDraft, write_large
+from masklab.data.names import BUILT_IN as BUILT_IN
+from masklab.data.names import TABRED
 from masklab.data.pool import OnProgress, Pool
 from masklab.data.prepared import (
     Draft,
@@ -22,12 +24,10 @@ from masklab.data.sources.files import open_source
 from masklab.data.sources.paths import TABLE_ENDINGS
 from masklab.data.sources.published import Reading
 from masklab.data.sources.registry import REGISTRY, Shipped
-from masklab.data.sources.tabred import TABRED
 from masklab.data.splits import DEFAULT_SPLIT, check_split, draw_splits
 from masklab.errors import DataError, suggest
 from masklab.storage import Location
 
-BUILT_IN = {name: built_in.about for name, built_in in REGISTRY.items()}
 _LONG_NAMES = {published.long_name: name for name, published in TABRED.items()}
 
 AnyDraft = Draft | LargeDraft

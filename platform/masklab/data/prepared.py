@@ -1,19 +1,25 @@
-"""Datasets in the store: raw Parquet shards, fixed splits and a fingerprint."""
+"""Datasets in the store: raw Parquet shards, fixed splits and a fingerprint.
+
+NumPy and Arrow are imported where rows are handled, so that listing datasets needs neither.
+"""
+
+from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
+from typing import TYPE_CHECKING
 
 from masklab.config import Document, slug
-from masklab.data.schema import ROW_ID, Origin, Schema, TypedTable, labelled
-from masklab.data.splits import DEFAULT_SPLIT, Split
+from masklab.data.schema import DEFAULT_SPLIT, ROW_ID, Origin, Schema, TypedTable, labelled
 from masklab.errors import StoreError
 from masklab.storage import Location
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from masklab.data.splits import Split
 
 PREPARATION_VERSION = 1  # part of the fingerprint; raise it when the shards would differ
 CELLS_PER_SHARD = 8_000_000
@@ -64,7 +70,7 @@ class PreparedDataset:
         return self.info.name if is_plain else f"{self.info.name}/{self.split}"
 
     @property
-    def folds(self) -> list["PreparedDataset"]:
+    def folds(self) -> list[PreparedDataset]:
         """All that one result is made of: each fold, or else this split alone."""
         return [replace(self, split=split) for split in self.info.splits]
 
@@ -95,6 +101,9 @@ class PreparedDataset:
 
     def sample(self, part: str, n_rows: int = SAMPLE_ROWS) -> pa.Table:
         """Up to `n_rows` of "train" or "val", spread fairly over the part and always the same."""
+        import numpy as np
+        import pyarrow as pa
+
         if not self.is_shuffled:
             return (self.folder / "sample" / f"{part}.parquet").read_table()[:n_rows]
         if part == "train":
@@ -107,6 +116,8 @@ class PreparedDataset:
 
 def _with_large_text(rows: pa.Table) -> pa.Table:
     """So that all shards of a table have the same types."""
+    import pyarrow as pa
+
     if pa.string() not in (kinds := rows.schema.types):
         return rows
     kinds = [pa.large_string() if kind == pa.string() else kind for kind in kinds]
@@ -114,6 +125,8 @@ def _with_large_text(rows: pa.Table) -> pa.Table:
 
 
 def first_rows(shards: Iterable[pa.Table], n_rows: int) -> pa.Table:
+    import pyarrow as pa
+
     taken: list[pa.Table] = []
     for shard in shards:
         taken.append(shard)
@@ -168,6 +181,9 @@ class Draft:
 
 def write_dataset(store: Location, draft: Draft, on_rows: OnRows | None = None) -> PreparedDataset:
     """Shard a table under a name. Whatever had that name stays in the store, unnamed."""
+    import numpy as np
+    import pyarrow as pa
+
     table = draft.table
     schema, notes = table.schema, table.notes + draft.split.notes
     if schema.task != "regression":
@@ -259,6 +275,9 @@ def _in_order(labels: list[str]) -> tuple[str, ...]:
 
 def _fingerprint(table: TypedTable, schema: Schema, splits: Iterable[Split]) -> str:
     """A hash of the values, not of a file: CSV and Parquet copies of a table agree."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
     header = f"{PREPARATION_VERSION} {table.origin} {schema.model_dump_json(exclude_defaults=True)}"
     state = hashlib.sha256(header.encode())
     for column in table.rows.columns:

@@ -1,18 +1,21 @@
 """What `describe` shows. Figures are of the training rows, and no test row is read."""
 
 import operator
+from contextlib import suppress
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
+import masklab
+from masklab.config import Document
 from masklab.data.drift import drift_warnings
 from masklab.data.ids import id_warnings
 from masklab.data.leaks import leak_warnings
 from masklab.data.prepared import PreparedDataset
 from masklab.data.samples import Samples
 from masklab.data.tally import FIGURES_FILE, ColumnFigures, Figures, Tally
-from masklab.errors import listed
+from masklab.errors import StoreError, listed
 
 
 def describe(dataset: PreparedDataset) -> dict[str, Any]:
@@ -45,9 +48,20 @@ def describe(dataset: PreparedDataset) -> dict[str, Any]:
     }
 
 
+class _Leaks(Document):
+    version: str  # of masklab, as a later one may judge otherwise
+    warnings: tuple[str, ...]
+
+
 def find_leaks(dataset: PreparedDataset) -> list[str]:
-    """Only the warnings of columns that give the target away."""
-    return leak_warnings(Samples.of(dataset))
+    """Only the warnings of columns that give the target away. They are worked out once."""
+    file = dataset.store / "cache" / dataset.info.fingerprint / f"leaks.{dataset.split}.json"
+    with suppress(StoreError):
+        if (kept := file.read_document(_Leaks)).version == masklab.__version__:
+            return list(kept.warnings)
+    warnings = leak_warnings(Samples.of(dataset))
+    file.write_document(_Leaks(version=masklab.__version__, warnings=tuple(warnings)))
+    return warnings
 
 
 def _figures(dataset: PreparedDataset) -> Figures:

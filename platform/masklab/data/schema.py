@@ -1,13 +1,15 @@
 """What the columns of a table mean, and what the user may say about them."""
 
 from dataclasses import dataclass
-from typing import Literal
-
-import pyarrow as pa
+from typing import TYPE_CHECKING, Literal
 
 from masklab.config import Document
 from masklab.metrics import RANKING_METRIC, Task
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+DEFAULT_SPLIT = "default"
 ROW_ID = "masklab_row"  # a row's position in its source; the one column that shards add
 PART = "masklab_part"  # with --test-file, the split column: it says which file a row is from
 
@@ -97,7 +99,7 @@ class Schema(Document):
 class TypedTable:
     """A table in memory whose columns have the types that its schema says."""
 
-    rows: pa.Table
+    rows: "pa.Table"
     schema: Schema
     origin: Origin = "whole"
     notes: tuple[str, ...] = ()  # what was decided on the user's behalf

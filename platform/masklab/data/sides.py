@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from masklab.data.dealing import CUTS, Keys
+from masklab.data.schema import DEFAULT_SPLIT as DEFAULT_SPLIT
 from masklab.data.schema import PART, TableOptions
 from masklab.errors import DataError
 
-DEFAULT_SPLIT = "default"
 MIN_ROWS = 10
 VAL_SHARE = 0.2  # of the rows that do not test
 TRAIN, VAL, TEST, LEFT_OUT, UNLABELLED = range(5)

@@ -3,16 +3,21 @@
 A fold's training rows are another's test rows, so no settings or scores pass between folds.
 """
 
+from __future__ import annotations
+
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from masklab.config import digest
 from masklab.data.prepared import PreparedDataset
 from masklab.errors import MaskLabError
 from masklab.experiments.budget import equal_shares
 from masklab.experiments.results import SweepResult
-from masklab.experiments.sweep import Request, Runner, Sweep
+
+if TYPE_CHECKING:
+    from masklab.experiments.sweep import Request, Runner, Sweep
 
 
 def sweep_folds(
@@ -20,8 +25,10 @@ def sweep_folds(
     folds: list[PreparedDataset],
     runner: Runner,
     watch: Callable[[Sweep], None] = lambda _: None,
-) -> "Combined":
+) -> Combined:
     """`request.minutes` is for all folds. One that fails ends it: the rest would not be ranked."""
+    from masklab.experiments.sweep import Sweep  # it loads torch, which a leaderboard does without
+
     results = []
     for fold, minutes in zip(folds, equal_shares(request.minutes, len(folds)), strict=True):
         try:

@@ -1,8 +1,12 @@
 """Leaderboard tables as text cells, shared by the terminal, Markdown and HTML."""
 
-from dataclasses import dataclass, field
+from __future__ import annotations
 
-from masklab.experiments.leaderboard import Board, Leaderboard
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from masklab.experiments.leaderboard import Board, Leaderboard
 
 METRIC_NAMES = {"auc": "AUC", "accuracy": "accuracy", "rmse": "RMSE"}
 LEGEND = (

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from masklab.data.names import OBESITY_FOLDS
 from masklab.data.sources.copies import Copy, Layout
 from masklab.data.sources.published import (
     Reading,
@@ -12,7 +13,7 @@ from masklab.data.sources.published import (
 )
 from masklab.data.splits import fold_splits
 
-N_PEOPLE, N_SPECIES, N_FOLDS = 253, 465, 10
+N_PEOPLE, N_SPECIES, N_FOLDS = 253, 465, OBESITY_FOLDS
 TARGET, CLASSES = "disease", ("leaness", "obesity")  # as the file spells them
 
 OBESITY = Layout(

@@ -34,7 +34,6 @@ def data_folder(source: str | None = None) -> Path:
 
 @dataclass(frozen=True, kw_only=True)
 class BuiltIn:
-    about: str
     splits: tuple[str, ...] = (DEFAULT_SPLIT,)  # the first is the usual one
 
     def check_available(self) -> None:
@@ -102,36 +101,22 @@ class Criteo(BuiltIn):
 
 
 REGISTRY: dict[str, BuiltIn] = {
-    "adult": Shipped(about="UCI Adult census income, shipped with masklab", make=read_adult),
-    "toy": Shipped(about="MET's synthetic chain of ten columns", make=make_toy),
-    **{
-        name: Tabred(about=f"TabReD {published.long_name}", name=name)
-        for name, published in tabred.TABRED.items()
-    },
-    "criteo": Criteo(about="Criteo's display advertising clicks, 45.8 million rows"),
-    "mnist": Downloadable(
-        about="MNIST digits as permuted pixels", layout=idx_layout("mnist", "MNIST"), parse=read_idx
-    ),
+    "adult": Shipped(make=read_adult),
+    "toy": Shipped(make=make_toy),
+    **{name: Tabred(name=name) for name in tabred.TABRED},
+    "criteo": Criteo(),
+    "mnist": Downloadable(layout=idx_layout("mnist", "MNIST"), parse=read_idx),
     "fashion-mnist": Downloadable(
-        about="Fashion-MNIST as permuted pixels",
-        layout=idx_layout("fashion-mnist", "FashionMNIST"),
-        parse=read_idx,
+        layout=idx_layout("fashion-mnist", "FashionMNIST"), parse=read_idx
     ),
-    "cifar10": Downloadable(about="CIFAR-10 as permuted pixels", layout=CIFAR, parse=read_cifar),
-    "covtype": Downloadable(
-        about="UCI forest cover types in 12 columns", layout=COVTYPE, parse=read_covtype
-    ),
-    "income": Shipped(about="UCI Adult's complete rows, as MET uses them", make=read_income),
+    "cifar10": Downloadable(layout=CIFAR, parse=read_cifar),
+    "covtype": Downloadable(layout=COVTYPE, parse=read_covtype),
+    "income": Shipped(make=read_income),
     "obesity": Downloadable(
-        about=f"Obesity from gut species, in {N_FOLDS} folds",
         splits=tuple(f"fold-{index}" for index in range(N_FOLDS)),
         layout=OBESITY,
         parse=read_obesity,
     ),
-    "arrhythmia": Downloadable(
-        about="UCI Arrhythmia, outliers against inliers", layout=ARRHYTHMIA, parse=read_arrhythmia
-    ),
-    "thyroid": Downloadable(
-        about="UCI Thyroid, outliers against inliers", layout=THYROID, parse=read_thyroid
-    ),
+    "arrhythmia": Downloadable(layout=ARRHYTHMIA, parse=read_arrhythmia),
+    "thyroid": Downloadable(layout=THYROID, parse=read_thyroid),
 }

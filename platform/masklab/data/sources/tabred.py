@@ -5,17 +5,16 @@ import io
 import json
 import tarfile
 import zlib
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 import pyarrow as pa
 
 from masklab.data.cells import as_text
+from masklab.data.names import TABRED as TABRED
 from masklab.data.schema import Roles, Schema, TypedTable
 from masklab.data.splits import DEFAULT_SPLIT, Split
 from masklab.errors import DataError, first_line
-from masklab.metrics import Task
 
 PARTS = ("train", "val", "test")
 RECIPES = {
@@ -24,27 +23,6 @@ RECIPES = {
     **{f"random-{i}": f"TabReD's random-{i}, which ignores time" for i in range(3)},
 }
 SPLITS = tuple(RECIPES)
-
-
-@dataclass(frozen=True)
-class Published:
-    long_name: str
-    task: Task
-    rows: tuple[int, int, int]  # of the default split's parts
-    n_columns: int
-    competition: bool  # whether Kaggle wants its rules accepted first
-
-
-TABRED = {
-    "homecredit": Published("homecredit-default", "binary", (267_645, 58_018, 56_001), 696, True),
-    "homesite": Published("homesite-insurance", "binary", (224_320, 20_138, 16_295), 299, True),
-    "ecom": Published("ecom-offers", "binary", (109_341, 24_261, 26_455), 119, True),
-    "sberbank": Published("sberbank-housing", "regression", (18_847, 4_827, 4_647), 392, True),
-    "cooking": Published("cooking-time", "regression", (227_087, 51_251, 41_648), 192, False),
-    "delivery": Published("delivery-eta", "regression", (279_415, 34_174, 36_927), 223, False),
-    "maps": Published("maps-routing", "regression", (160_019, 59_975, 59_951), 986, False),
-    "weather": Published("weather", "regression", (340_596, 42_359, 40_840), 103, False),
-}
 
 
 def locate(name: str, place: Path) -> Path:
