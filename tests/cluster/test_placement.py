@@ -2,8 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from masklab.cluster.placement import Capacity, choose_gpus, cluster_capacity, place
+from masklab.cli.placing import place_method
+from masklab.cluster.placement import Capacity, choose_gpus, cluster_capacity, gpu_share, place
 from masklab.errors import ConfigError
+from masklab.methods import find_method
 from support import ROOT
 
 LAPTOP = Capacity(cpus=2, gpus=0, node_cpus=2)
@@ -43,3 +45,21 @@ def test_the_shipped_cluster_counts_nodes_that_are_scaled_to_zero(monkeypatch):
         choose_gpus(capacity, workers=9, gpus=None)
     found = placed(capacity, gpus=1, workers=2)
     assert (found.slots, found.cpus) == (4, 7)  # a worker fits on a GPU node
+
+
+def test_small_trials_share_a_gpu_unless_the_user_has_said(dataset, monkeypatch):
+    machine = Capacity(cpus=8, gpus=1, node_cpus=8, cpus_per_gpu=8)
+
+    def found(method, **changes):
+        usual = {"pooled": False, "n_runs": 20, "workers": None, "gpus": None}
+        placement = place_method(find_method(method), dataset, machine, **usual | changes)
+        assert placement.slots * placement.cpus <= 8
+        return placement.gpus, placement.slots
+
+    assert found("masktab") == found("catboost") == (0.25, 4)
+    assert (found("masktab", n_runs=3), found("met", n_runs=1)) == ((0.33, 3), (1, 1))
+    assert found("lightgbm") == found("catboost", gpus=0) == (0, 8)
+    assert found("masktab", gpus=1) == found("catboost", gpus=1) == (1, 1)
+    monkeypatch.setenv("MASKLAB_GPUS", "1")
+    assert found("masktab") == (1, 1)
+    assert gpu_share(machine, n_cells=10**6, n_columns=696, n_runs=20, workers=None) == 1

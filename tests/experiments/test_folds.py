@@ -19,6 +19,14 @@ from support import InlineRunner, fit_small, set_flags, signal_frame
 QUICK = ["--trials", 1, "--seeds", 2, *set_flags({"rounds": 10})]
 
 
+class RunnerWithoutRay(InlineRunner):
+    def warm_up(self):
+        return True
+
+    def close(self):
+        pass
+
+
 def store_folds(store, frame, folder):
     frame.to_csv(folder / "t.csv", index=False)
     table = read(store, "folded", str(folder / "t.csv"), TableOptions(target="y")).table
@@ -30,9 +38,7 @@ def store_folds(store, frame, folder):
 def folded(store, tmp_path, monkeypatch):
     """Three folds, which the commands sweep in this process."""
     monkeypatch.setattr("masklab.cluster.site.Site.ray", lambda *_: nullcontext((store, None)))
-    monkeypatch.setattr("masklab.cluster.runner.warm_up", lambda *_: 0.0)
-    monkeypatch.setattr("masklab.cluster.warm.WarmRunner", lambda *_: InlineRunner())
-    monkeypatch.setattr("masklab.cluster.runner.RayRunner", lambda *_: InlineRunner())
+    monkeypatch.setattr("masklab.cluster.runner.RayRunner", lambda *_, **__: RunnerWithoutRay())
     return store_folds(store, signal_frame(n_rows=600), tmp_path)
 
 

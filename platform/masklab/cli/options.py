@@ -45,7 +45,8 @@ Gpus = Annotated[
     Option(
         "--gpus",
         metavar="G",
-        help="GPUs per worker, up to 1. Else $MASKLAB_GPUS, else 1 if Ray sees a GPU.",
+        help="GPUs per worker, up to 1. Else $MASKLAB_GPUS, else 1 if Ray sees a GPU, "
+        "which small trials share.",
     ),
 ]
 Trials = Annotated[

@@ -1,12 +1,15 @@
 """Running the sweeps that a command asks for, and telling how they go."""
 
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any
 
 from masklab.cli.console import bar, complain, say, working
 from masklab.cli.datasets import introduce, preprocess
-from masklab.cluster.placement import Placement, choose_gpus, place
+from masklab.cli.placing import place_method
+from masklab.cluster.placement import Placement, choose_gpus
 from masklab.cluster.site import Site, open_site
 from masklab.data.prepared import PreparedDataset
 from masklab.data.text import load_text_model
@@ -17,7 +20,6 @@ from masklab.experiments.spaces import load_space
 from masklab.experiments.sweep import Request, Runner, Sweep
 from masklab.methods.base import Method
 from masklab.report.tables import duration_text, score_text, scores_text
-from masklab.runs.fit import cells_held
 from masklab.storage import Location
 
 Settings = dict[type[Method[Any]], dict[str, Any]]  # each method to sweep, and what --set fixes
@@ -79,13 +81,14 @@ def run_sweeps(
                 name=ask.name,
                 score_test=ask.score_test,
             )
-            placement = place(
+            placement = place_method(
+                method,
+                dataset,
                 site.capacity,
-                distributed=method.distributed,
-                n_cells=cells_held(dataset, pooled=method.distributed),
+                pooled=method.distributed,
                 n_runs=max(request.trials, ask.seeds - 1),
                 workers=ask.workers,
-                gpus=gpus,
+                gpus=ask.gpus,
             )
             plan.append((request, placement))
         minutes = ask.minutes
@@ -109,23 +112,24 @@ def _sweep_in_turn(
     minutes: float | None,
     scratch: Location,
 ) -> list[Combined | MaskLabError]:
-    from masklab.cluster.runner import RayRunner, warm_up
-    from masklab.cluster.warm import WarmRunner
+    from masklab.cluster.runner import RayRunner
 
-    cold_start = warm_up(
-        [request.method.name for request, _ in plan], max(placement.slots for _, placement in plan)
-    )
     results: list[Combined | MaskLabError] = []
-    for (request, placement), share in zip(plan, equal_shares(minutes, len(plan)), strict=True):
-        runner = RayRunner(placement, scratch, cold_start)
-        if len(folds) > 1 and runner.stays_warm and not request.method.distributed:
-            runner = WarmRunner(placement, scratch)
-        try:
-            results.append(_sweep_one(replace(request, minutes=share), folds, placement, runner))
-        except MaskLabError as error:
-            results.append(error)
-            if len(plan) > 1:
-                complain(f"  {error}")
+    shares = equal_shares(minutes, len(plan))  # their clock starts with the first
+    for placement, turns in groupby(plan, key=lambda turn: turn[1]):
+        requests = [request for request, _ in turns]
+        methods, first = [request.method.name for request in requests], requests[0]
+        job = replace(first, dataset=folds[0]).job(first.space.start, threads=placement.threads)
+        with closing(RayRunner(placement, scratch, methods=methods, first=job)) as runner:
+            for request in requests:
+                try:
+                    runner.warm_up()
+                    timed = replace(request, minutes=next(shares))
+                    results.append(_sweep_one(timed, folds, placement, runner))
+                except MaskLabError as error:
+                    results.append(error)
+                    if len(plan) > 1:
+                        complain(f"  {error}")
     return results
 
 

@@ -1,8 +1,11 @@
 """The `train` command."""
 
+from contextlib import closing
+
 from masklab.cli.console import bar, say, show, show_json, working
 from masklab.cli.datasets import introduce, open_dataset, preprocess
-from masklab.cluster.placement import Placement, choose_gpus, place
+from masklab.cli.placing import place_method
+from masklab.cluster.placement import Placement, choose_gpus
 from masklab.cluster.site import Site, open_site
 from masklab.config import parse_assignments
 from masklab.data.catalog import check_available, short_name
@@ -10,7 +13,7 @@ from masklab.data.text import load_text_model
 from masklab.errors import RunError
 from masklab.methods import find_method
 from masklab.report.tables import duration_text, score_text, scores_text
-from masklab.runs.fit import Job, cells_held, fit_here, make_job
+from masklab.runs.fit import Here, Job, make_job
 from masklab.runs.spec import RunRecord, model_folder
 from masklab.storage import open_store
 from masklab.training.context import Progress
@@ -32,7 +35,7 @@ def train(
     method = find_method(method_name).configure(parse_assignments(settings), dataset=name)
     check_available(location, name, split)
     with working(), open_site() as site:
-        gpus = choose_gpus(site.capacity, workers=workers, gpus=gpus)
+        choose_gpus(site.capacity, workers=workers, gpus=gpus)  # refuses before any work is done
         say(f"Training {method.name} on {name}, on {site}, with the store {location}.")
         if text_model := method.encoding().text_model:
             load_text_model(text_model)
@@ -44,10 +47,11 @@ def train(
                 "--split chooses another, and sweep runs them all."
             )
         preprocess([dataset], [method.encoding()], site)
-        placement = place(
+        placement = place_method(
+            type(method),
+            dataset,
             site.capacity,
-            distributed=method.distributed,
-            n_cells=cells_held(dataset, pooled=method.uses_unlabelled),
+            pooled=method.uses_unlabelled,
             n_runs=1,
             workers=workers,
             gpus=gpus,
@@ -60,7 +64,15 @@ def train(
 
     model = model_folder(location, record).uri
     if as_json:
-        kept = {"validation", "seconds", "steps", "stopped_by", "diagnostics"}
+        kept = {
+            "validation",
+            "seconds",
+            "fit_seconds",
+            "wait_seconds",
+            "steps",
+            "stopped_by",
+            "diagnostics",
+        }
         identity = {"run": record.spec.run_id, "dataset": name, "origin": dataset.info.origin}
         show_json(
             identity
@@ -83,9 +95,15 @@ def _run(job: Job, site: Site, placement: Placement) -> RunRecord:
             update(progress.share_done, progress.stage + best)
 
         if not (placement.workers or site.address):
-            return fit_here(job, report)
+            return Here(placement.gpus).fit(job, report)
         say(f"It runs {placement}.")
-        with site.ray(job.dataset.store, [placement]) as (scratch, _):
+        with site.ray(job.dataset.store, [placement], dashboard=False) as (scratch, _):
+            if placement.workers:
+                from masklab.cluster.crew import Crew
+
+                with closing(Crew(placement, scratch)) as crew:
+                    return crew.fit(job, report)
             from masklab.cluster.runner import RayRunner
 
-            return RayRunner(placement, scratch).fit([job], report=report)[0]
+            with closing(RayRunner(placement, scratch)) as runner:
+                return runner.fit([job], report=report)[0]

@@ -30,7 +30,9 @@ TUNING = {
     "MALLOC_TRIM_THRESHOLD_": str(2**28),
     "RAY_DATA_USE_DATASOURCE_V2": "0",  # V2 starts eight processes on every pass over the data
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # each report waits for the next check
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",  # a trainer ends or fails only at the next check
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",  # a slot outlives each trial's folder
+    "TUNE_GLOBAL_CHECKPOINT_S": str(10**9),  # nothing resumes from Tune's snapshots
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # it would turn Ctrl-C into a normal end of the search
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # a failed trial has no score
@@ -47,11 +49,6 @@ LOCAL = {
     "RAY_worker_niceness": "0",  # trials run against a clock
 }
 _IDLE_LIFETIME = "RAY_idle_worker_killing_time_threshold_ms"
-
-
-def workers_stay_warm() -> bool:
-    """Whether idle workers are kept, with their imports, until this command's Ray stops."""
-    return _IDLE_LIFETIME in os.environ and cluster_address() is None
 
 
 def cluster_address() -> str | None:
@@ -82,7 +79,7 @@ def local_ray(
     if str(_PACKAGE.parent) != sysconfig.get_path("purelib"):  # workers do not get sys.path
         paths = [str(_PACKAGE.parent), os.environ.get("PYTHONPATH")]
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-    if not dashboard:  # so no Ray Train, each run of which would leave a worker that none reuses
+    if not dashboard:  # so that Ray Data's workers keep their imports between its steps
         os.environ[_IDLE_LIFETIME] = str(10**9)
     earlier = set(psutil.Process().children(recursive=True))
     with tempfile.TemporaryDirectory(prefix="masklab-") as home:

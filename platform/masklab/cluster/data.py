@@ -1,56 +1,119 @@
-"""Rows that Ray Data streams from the encoded shards into Ray Train workers."""
+"""Rows that Ray Data brings from the encoded shards to Ray Train workers."""
 
+from __future__ import annotations
+
+import logging
+import time
 from collections.abc import Iterator
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING
 
-import ray.data
-import ray.train
+import ray
 
-from masklab.cluster.backpressure import wait_for_workers
+from masklab.cluster.placement import Placement
+from masklab.cluster.prefetch import Prefetcher
 from masklab.data.arrays import Arrays, from_arrow, join
 from masklab.data.rows import MemoryRows, Rows, StreamedRows
 from masklab.runs.fit import Job
 
+if TYPE_CHECKING:
+    import ray.data
+
+    # One worker's share of a part: blocks to keep, a stream, or None for what it kept last time.
+    Share = list[ray.ObjectRef] | ray.data.DataIterator | None
+
 CELLS_PER_BLOCK = 16_000_000  # of a stream, shuffled together
 
 
-def read_datasets(job: Job) -> dict[str, ray.data.Dataset]:
-    return {
-        part: ray.data.read_parquet(
-            [file.path for file in job.encoded.files(part)],
-            filesystem=job.encoded.folder.filesystem,
-            partitioning=None,  # a folder named a=b is no column
-            shuffle=ray.data.FileShuffleConfig(seed=job.spec.seed) if part != "val" else None,
-        )
-        for part in job.parts
-    }
+class Dealer:
+    """Shares a job's rows among the workers of one crew, and knows what they have kept."""
 
+    def __init__(self, placement: Placement) -> None:
+        self._placement = placement
+        self._kept: set[tuple[str, str]] = set()  # by folder and part
 
-class ExactValidation(ray.train.DataConfig):
-    """Rows to train on are shared equally, for equal steps. That drops rows, so "val" is not."""
-
-    def configure(
-        self, datasets: dict[str, ray.data.Dataset], world_size: int, *_: Any, **__: Any
-    ) -> list[dict[str, ray.data.DataIterator]]:
-        shares: list[dict[str, ray.data.DataIterator]] = [{} for _ in range(world_size)]
-        for part, dataset in datasets.items():
-            dataset.context.execution_options.preserve_order = True  # so that a seed repeats
-            wait_for_workers(dataset.context, world_size)
-            splits = dataset.streaming_split(world_size, equal=part != "val")
-            for share, split in zip(shares, splits, strict=True):
-                share[part] = split
+    def deal(self, job: Job) -> list[dict[str, Share]]:
+        """Rows to train on are shared equally, for equal steps. That drops rows, so "val" isn't."""
+        placement, folder = self._placement, job.encoded.folder.uri
+        n_val_cells = job.dataset.rows["val"] * len(job.dataset.schema.features)
+        keeps = dict.fromkeys(job.parts, placement.keeps_rows)
+        keeps["val"] = placement.can_keep(n_val_cells)  # they are read many times an epoch
+        shares: list[dict[str, Share]] = [dict.fromkeys(keeps) for _ in range(placement.workers)]
+        for part, keep in keeps.items():
+            if (folder, part) not in self._kept:
+                splits = (_read_once if keep else _stream)(job, part, placement.workers)
+                for share, split in zip(shares, splits, strict=True):
+                    share[part] = split
+        self._kept = {(folder, part) for part, keep in keeps.items() if keep}
         return shares
 
 
-def worker_rows(job: Job, part: str, *, keep: bool) -> Rows:
-    shard = ray.train.get_dataset_shard(part)
-    n_columns = len(job.dataset.schema.features)
+def _dataset(job: Job, part: str, *, shuffled: bool) -> ray.data.Dataset:
+    import ray.data
 
-    def blocks() -> Iterator[Arrays]:
-        size = max(1, CELLS_PER_BLOCK // n_columns)
-        return map(from_arrow, shard.iter_batches(batch_size=size, batch_format="pyarrow"))
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+    files = [file.path for file in job.encoded.files(part)]
+    dataset = ray.data.read_parquet(
+        files,
+        filesystem=job.encoded.folder.filesystem,
+        partitioning=None,  # a folder named a=b is no column
+        shuffle=ray.data.FileShuffleConfig(seed=job.spec.seed) if shuffled else None,
+        override_num_blocks=len(files),  # else it cuts shards up, and each piece costs a message
+    )
+    dataset.context.execution_options.preserve_order = True  # so that a seed repeats
+    return dataset
 
-    if not keep:
-        return StreamedRows(blocks)
-    kept = list(blocks())  # each further pass would cost seconds of Ray Data's start-up
-    return MemoryRows(join(kept)) if kept else StreamedRows(list)
+
+def _read_once(job: Job, part: str, n_workers: int) -> list[Share]:
+    whole = _dataset(job, part, shuffled=False).materialize()
+    if n_workers == 1:
+        return [whole.to_arrow_refs()]
+    n_rows = whole.count()
+    n_shared = n_rows if part == "val" else n_rows - n_rows % n_workers
+    ends = [n_shared * (rank + 1) // n_workers for rank in range(n_workers)]
+    return [split.to_arrow_refs() for split in whole.split_at_indices(ends)[:n_workers]]
+
+
+def _stream(job: Job, part: str, n_workers: int) -> list[Share]:
+    from masklab.cluster.backpressure import wait_for_workers
+
+    dataset = _dataset(job, part, shuffled=part != "val")
+    wait_for_workers(dataset.context, n_workers)
+    return [*dataset.streaming_split(n_workers, equal=part != "val")]
+
+
+class Larder:
+    """A worker's rows. Those that fit are kept for its next job on the same preprocessing."""
+
+    def __init__(self) -> None:
+        self._kept: dict[str, Rows] = {}
+        self._streams: list[Prefetcher] = []
+        self._loading = 0.0
+
+    def open(self, job: Job, shares: dict[str, Share]) -> list[Rows]:
+        started = time.perf_counter()
+        self._kept = {part: self._kept[part] for part, share in shares.items() if share is None}
+        rows = dict(self._kept)
+        for part, share in shares.items():
+            if isinstance(share, list):
+                blocks = [from_arrow(table) for table in ray.get(share) if len(table)]
+                kept = MemoryRows(join(blocks)) if blocks else StreamedRows(list)
+                rows[part] = self._kept[part] = kept
+            elif share is not None:
+                size = max(1, CELLS_PER_BLOCK // len(job.dataset.schema.features))
+                self._streams.append(Prefetcher(partial(_blocks, share, size)))
+                rows[part] = StreamedRows(self._streams[-1].blocks)
+        self._loading = time.perf_counter() - started
+        return [rows[part] for part in job.parts]
+
+    def waited(self) -> float:
+        """Seconds spent waiting for rows since `open` was called."""
+        return self._loading + sum(stream.waited for stream in self._streams)
+
+    def close_streams(self) -> None:
+        while self._streams:
+            self._streams.pop().close()
+
+
+def _blocks(stream: ray.data.DataIterator, size: int) -> Iterator[Arrays]:
+    return map(from_arrow, stream.iter_batches(batch_size=size, batch_format="pyarrow"))

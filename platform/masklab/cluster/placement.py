@@ -13,6 +13,8 @@ LARGE_TABLE_CELLS = 50_000_000  # above this, no copy of the table in every tria
 KEPT_CELLS = 250_000_000  # a Ray Train worker keeps a share of up to about 1 GB in memory
 MAX_SLOTS = 8  # with more trials at once, Optuna has too few results to learn from
 MAX_THREADS = 8
+TRIALS_PER_GPU = 4  # of those that are small
+SMALL_TRIAL_COLUMNS = 32  # a step over so few tokens leaves most of a GPU idle
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +97,8 @@ class Placement:
 
     def __str__(self) -> str:
         if not self.workers:
-            return f"in a worker process with {_count(self.cpus, 'CPU')}"
+            gpus = f" and {_count(self.gpus, 'GPU')}" if self.gpus else ""
+            return f"in a worker process with {_count(self.cpus, 'CPU')}{gpus}"
         resource = _count(self.gpus, "GPU") if self.gpus else _count(self.cpus, "CPU")
         workers = _count(self.workers, "Ray Train worker")
         return f"on {workers} ({resource} per worker), fed by Ray Data"
@@ -134,6 +137,21 @@ def choose_gpus(capacity: Capacity, *, workers: int | None, gpus: float | None) 
     return gpus
 
 
+def gpus_are_given(gpus: float | None) -> bool:
+    return gpus is not None or bool(os.environ.get("MASKLAB_GPUS"))
+
+
+def gpu_share(
+    capacity: Capacity, *, n_cells: int, n_columns: int, n_runs: int, workers: int | None
+) -> float:
+    """For each run, where the user has not said: a whole GPU, unless more small runs could go."""
+    if (workers or 1) > 1 or n_cells > LARGE_TABLE_CELLS or n_columns > SMALL_TRIAL_COLUMNS:
+        return 1
+    wanted = math.ceil(min(n_runs, MAX_SLOTS) / capacity.gpus)
+    fed = int(capacity.cpus_per_gpu - 1)  # each needs a CPU to launch its kernels
+    return math.floor(100 / max(1, min(TRIALS_PER_GPU, wanted, fed))) / 100
+
+
 def place(
     capacity: Capacity,
     *,
@@ -142,10 +160,16 @@ def place(
     n_runs: int,
     workers: int | None,
     gpus: float,
+    boosts_on_gpu: bool = False,
 ) -> Placement:
-    """`n_runs` is how many runs could go at once. `gpus` comes from choose_gpus."""
+    """`n_runs` is how many runs could go at once. `gpus` comes from choose_gpus or gpu_share."""
     is_large = n_cells > LARGE_TABLE_CELLS
     most_slots = min(n_runs, MAX_SLOTS)
+    if not distributed and boosts_on_gpu and gpus:
+        slots = min(most_slots, capacity.gpus * int(1 / gpus))
+        per_gpu = math.ceil(slots / capacity.gpus)
+        cpus = _rounded_down(min(capacity.cpus_per_gpu / per_gpu, MAX_THREADS))
+        return Placement(workers=0, cpus=cpus, gpus=gpus, slots=slots)
     if not distributed or not (workers or gpus or is_large or capacity.n_nodes > 1):
         most_threads = min(capacity.node_cpus, MAX_THREADS)
         threads = (
@@ -164,7 +188,10 @@ def place(
     share = usable / (slots * workers)
     # A worker's CPUs must lie on one node, beside those of the node's other GPUs.
     on_node = capacity.cpus_per_gpu * gpus if gpus else capacity.node_cpus
-    cpus = min(share, max(on_node / 2, on_node - 1), MAX_THREADS)
-    cpus = math.floor(cpus) if cpus >= 1 else math.floor(cpus * 100) / 100
+    cpus = _rounded_down(min(share, max(on_node / 2, on_node - 1), MAX_THREADS))
     keeps_rows = n_cells / workers <= KEPT_CELLS
     return Placement(workers=workers, cpus=cpus, gpus=gpus, slots=slots, keeps_rows=keeps_rows)
+
+
+def _rounded_down(cpus: float) -> float:
+    return math.floor(cpus) if cpus >= 1 else math.floor(cpus * 100) / 100

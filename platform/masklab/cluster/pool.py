@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from masklab.data.pool import Item, Pool, Result
 from masklab.errors import MaskLabError, RunError, first_line
+from masklab.runs.threads import limit_threads
 from masklab.storage import Location
 
 
@@ -41,7 +42,7 @@ class RayPool(Pool):
         from ray import cloudpickle
 
         def work(batch: pa.Table) -> pa.Table:
-            pa.set_cpu_count(1)  # the task has one CPU
+            limit_threads(1)  # the task has one CPU
             try:
                 outcome: Any = function(cloudpickle.loads(batch["item"][0].as_py()))
             except MaskLabError as error:  # the user's to hear, without Ray's traceback

@@ -2,39 +2,67 @@
 
 import math
 import time
-from collections.abc import Callable
-from importlib import import_module
-from typing import Any, cast
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
 
 import ray
-from ray.util.queue import Queue
 
-from masklab.cluster.connect import workers_stay_warm
 from masklab.cluster.placement import Placement
+from masklab.cluster.slots import Slots
 from masklab.data.prepared import PreparedDataset
 from masklab.errors import RunError
 from masklab.experiments.scoring import score_test_rows
 from masklab.experiments.sweep import Sweep
-from masklab.methods import find_method
-from masklab.runs.fit import PROCESS_DIED, Job, explain, fit_here
+from masklab.runs.fit import PROCESS_DIED, Job, explain
 from masklab.runs.spec import RunRecord
 from masklab.storage import Location
 from masklab.training.context import Progress
+from masklab.training.world import World
 
-POLL_SECONDS = 0.2
+T = TypeVar("T")
+
+POLL_SECONDS = 0.5
+START_SECONDS, TRAIN_START_SECONDS = 30.0, 90.0  # after which a sweep goes on with fewer slots
 
 
 class RayRunner:
-    def __init__(self, placement: Placement, scratch: Location, cold_start: float = 0.0) -> None:
+    """Its processes start once, and serve any number of sweeps until it is closed."""
+
+    stays_warm, starts_anew = True, False
+
+    def __init__(
+        self,
+        placement: Placement,
+        scratch: Location,
+        cold_start: float = 0.0,
+        *,
+        methods: Sequence[str] = (),
+        first: Job | None = None,
+    ) -> None:
+        """Each process imports `methods`, and reads the rows of `first`, as it starts."""
         self.placement, self.scratch, self.cold_start = placement, scratch, cold_start
         self.slots, self.threads = placement.slots, placement.threads
-        self.stays_warm = workers_stay_warm()
-        self.starts_anew = placement.workers > 0
+        self._opened = time.time()
+        self._slots = Slots(placement, scratch, list(methods), first)
+
+    def warm_up(self) -> bool:
+        """Wait for the processes, which belongs to starting Ray. Returns whether any is up."""
+        from masklab.cluster import search  # noqa: F401 (while they import theirs)
+
+        patience = TRAIN_START_SECONDS if self.placement.workers else START_SECONDS
+        self._slots.wait(self.slots, self._opened + patience - time.time())
+        is_up = self._slots.n_free() > 0
+        self.cold_start = 0.0 if is_up else patience
+        return is_up
+
+    def close(self) -> None:
+        self._slots.close()
 
     def search(self, sweep: Sweep) -> None:
-        from masklab.cluster.search import search  # rerun workers import this module, but not Tune
+        from masklab.cluster.search import search
 
-        search(sweep, self.placement, self.scratch)
+        search(sweep, self._slots, self.scratch)
 
     def fit(
         self,
@@ -43,68 +71,52 @@ class RayRunner:
         hard_stop: float = math.inf,
         report: Callable[[Progress], None] | None = None,
     ) -> list[RunRecord]:
-        """The jobs' records, in order. A job that has not ended by `hard_stop` is killed."""
-        queue = Queue(actor_options={"num_cpus": 0}) if report else None
-        cpus = 0 if self.starts_anew else self.placement.cpus
-        task = _task(_fit, num_cpus=cpus, max_retries=0)
-        waiting = list(jobs)
-        running: list[ray.ObjectRef] = []
+        """The jobs' records, in order. A job that has not ended by `hard_stop` is stopped."""
+        slots, waiting = self._slots, list(jobs)
+        running: dict[ray.ObjectRef, Any] = {}
         while (waiting or running) and time.time() < hard_stop:
-            while waiting and len(running) < self.slots:
-                running.append(task.remote(waiting.pop(0), self.placement, self.scratch, queue))
-            _, running = ray.wait(running, timeout=POLL_SECONDS)
-            while report and queue is not None and not queue.empty():
-                report(queue.get())
-        for reference in running:
-            ray.cancel(reference, force=True)
+            while slots.n_free() and waiting:
+                (slot := slots.take()).begin.remote(waiting.pop(0))
+                running[slot.follow.remote(POLL_SECONDS)] = slot
+            for answer in ray.wait([*running, *slots.awaited], timeout=POLL_SECONDS)[0]:
+                if (slot := running.pop(answer, None)) is None:
+                    continue
+                try:
+                    has_ended, progress = ray.get(answer)
+                except ray.exceptions.RayError:
+                    has_ended, progress = True, None
+                if report and progress:
+                    report(progress)
+                if has_ended:
+                    slots.give_back(slot)
+                else:
+                    running[slot.follow.remote(POLL_SECONDS)] = slot
+        for slot in running.values():
+            slots.give_back(slot)
         if waiting or running:
             return [job.settle("pruned", stopped_by="clock") for job in jobs]
         return [job.settle("failed", error=PROCESS_DIED) for job in jobs]
 
     def score(self, dataset: PreparedDataset, records: list[RunRecord]) -> list[dict[str, float]]:
-        placement = self.placement
-        task = _task(score_test_rows, num_cpus=placement.cpus, num_gpus=placement.gpus)
-        device = "cuda" if placement.gpus else "cpu"
+        scorers = [partial(_score, dataset, record, self.threads) for record in records]
+        return self.call(scorers, "Scoring the test rows")
+
+    def call(self, functions: Sequence[Callable[[World], T]], purpose: str) -> list[T]:
+        """Each function on the workers of any one slot. The results are the first worker's."""
+        slots = self._slots
+        answers: list[ray.ObjectRef] = []
+        for function in functions:
+            slots.wait(1, math.inf)
+            answers.append((slot := slots.take()).call.remote(function))
+            slots.give_back(slot)  # it is free again once it has answered
         try:
-            return ray.get([task.remote(dataset, r, device, self.threads) for r in records])
+            return ray.get(answers)
         except ray.exceptions.RayError as error:
-            cause = explain(getattr(error, "cause", error))
-            raise RunError(f"Scoring the test rows failed: {cause}") from error
+            cause = explain(getattr(error, "cause", None) or error)
+            raise RunError(f"{purpose} failed: {cause}") from error
 
 
-def warm_up(methods: list[str], n_workers: int) -> float:
-    """Have the workers that rerun and score import their libraries. Returns the seconds it took.
-
-    This belongs to starting Ray, and tells a sweep what a new process costs on this cluster.
-    """
-    import_module("masklab.cluster.search")
-    started = time.time()
-    task = _task(_import_libraries, num_cpus=0)
-    ray.wait([task.remote(methods) for _ in range(n_workers)], num_returns=n_workers, timeout=30)
-    return time.time() - started
-
-
-def _task(function: Callable[..., Any], **options: float) -> Any:
-    return cast(Any, ray.remote(function)).options(**options)
-
-
-def _import_libraries(methods: list[str]) -> None:
-    for name in methods:
-        if find_method(name).distributed:
-            import_module("torch._dynamo")  # or the first optimiser would
-
-
-def _fit(job: Job, placement: Placement, scratch: Location, queue: Queue | None) -> None:
-    sent = [0.0]
-
-    def report(progress: Progress) -> None:
-        if queue is not None and time.time() - sent[0] > POLL_SECONDS:
-            sent[0] = time.time()
-            queue.put(progress)
-
-    if placement.workers:
-        from masklab.cluster.train import fit_on_workers
-
-        fit_on_workers(job, placement, scratch, report=report)
-    else:
-        fit_here(job, report)
+def _score(
+    dataset: PreparedDataset, record: RunRecord, threads: int, world: World
+) -> dict[str, float]:
+    return {} if world.rank else score_test_rows(dataset, record, str(world.device), threads)

@@ -3,9 +3,10 @@
 import io
 import logging
 import warnings
-from contextlib import redirect_stdout
+from contextlib import closing, redirect_stdout
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import optuna
 from optuna.distributions import (
@@ -15,34 +16,38 @@ from optuna.distributions import (
     IntDistribution,
 )
 from ray import tune
+from ray.tune.execution import tune_controller
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
-from masklab.cluster.placement import Placement
-from masklab.cluster.trial import run_trial
+from masklab.cluster.slot import Slot
+from masklab.cluster.slots import Lender, Slots
+from masklab.cluster.trial import GRACE_CHECKS
 from masklab.experiments.spaces import Dimension, Point
 from masklab.experiments.sweep import Sweep
 from masklab.runs.fit import PROCESS_DIED, Job
 from masklab.storage import Location
 
-GRACE_CHECKS = 4  # validations before a net can be stopped; the worse half goes at 4, 8, 16...
 RANDOM_TRIALS = 8  # before Optuna's model takes over
 
 
-def search(sweep: Sweep, placement: Placement, scratch: Location) -> None:
+def search(sweep: Sweep, slots: Slots, scratch: Location) -> None:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # a failure is told by its record
     request = sweep.request
     searcher = _Searcher(sweep)
-    # A trial that drives Ray Train holds no CPU: its workers and Ray Data need them all.
-    resources = {"cpu": 0.0, "memory": 1e8} if placement.workers else {"cpu": placement.cpus}
     label = f"{request.method.name}-{request.dataset.info.name}"
-    trainable = partial(run_trial, placement=placement, scratch=scratch)
-    with warnings.catch_warnings(), redirect_stdout(io.StringIO()):  # it prints despite verbose=0
+    with (
+        warnings.catch_warnings(),
+        redirect_stdout(io.StringIO()),  # it prints despite verbose=0
+        closing(Lender(slots)) as lender,
+        # The controller takes any resource manager, but Tuner has no argument for one.
+        mock.patch.object(tune_controller, "PlacementGroupResourceManager", return_value=lender),
+    ):
         warnings.simplefilter("ignore")
         tune.Tuner(
-            tune.with_resources(trainable, resources),
+            Slot,
             tune_config=tune.TuneConfig(
                 search_alg=searcher,
                 scheduler=ASHAScheduler(
@@ -54,8 +59,8 @@ def search(sweep: Sweep, placement: Placement, scratch: Location) -> None:
                     max_t=2**20,
                 ),
                 num_samples=-1,
-                max_concurrent_trials=placement.slots,
-                reuse_actors=not placement.workers,
+                max_concurrent_trials=sweep.runner.slots,
+                reuse_actors=True,
                 trial_name_creator=partial(_trial_name, label),
                 trial_dirname_creator=partial(_trial_name, label),
             ),
@@ -64,6 +69,7 @@ def search(sweep: Sweep, placement: Placement, scratch: Location) -> None:
                 storage_path=scratch.path,
                 storage_filesystem=scratch.filesystem,
                 stop=_Clock(sweep),
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 verbose=0,
             ),
         ).fit()
@@ -116,6 +122,9 @@ class _Searcher(OptunaSearch):
         self.running[trial_id] = (asked[-1], job)
         return {"job": job}
 
+    def save(self, checkpoint_path: str) -> None:
+        """Nothing resumes from Tune's snapshots."""
+
     def on_trial_result(self, trial_id: str, result: dict) -> None:
         """Only the scheduler uses scores along the way."""
 
@@ -133,7 +142,8 @@ class _Searcher(OptunaSearch):
                 "pruned",
                 validation={job.dataset.schema.metric: result["best"]} if "best" in result else {},
                 stopped_by="clock" if self.sweep.must_stop else "scheduler",
-                seconds=result.get("time_total_s", 0.0),
+                seconds=result.get("seconds", 0.0),
+                fit_seconds=result.get("fit_seconds", 0.0),
             )
         self.sweep.hand_in(record)
         told = {"merit": self.sweep.merit(record.validation)} if record.validation else None
@@ -141,7 +151,7 @@ class _Searcher(OptunaSearch):
 
 
 class _Clock(tune.Stopper):
-    """Kills what has overrun its deadline. Tune asks often, which also keeps the bar moving."""
+    """Stops what has overrun its deadline. Tune asks often, which also keeps the bar moving."""
 
     def __init__(self, sweep: Sweep) -> None:
         self.sweep = sweep

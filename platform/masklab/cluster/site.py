@@ -33,7 +33,7 @@ class Site:
     def start_ray(self, *, dashboard: bool | None = None) -> None:
         """Unless told, it takes a table that needs Ray for one that nets train on Ray Train."""
         if not self._is_up:
-            # Without the dashboard, Ray Train never frees the workers of a pruned trial.
+            # Without the dashboard, Ray Train never frees the workers of a killed trial.
             needed = self._trains if dashboard is None else dashboard
             self._dashboard = self._ray.enter_context(local_ray(self.capacity, dashboard=needed))
             self._is_up = True
@@ -43,12 +43,15 @@ class Site:
 
     @contextmanager
     def ray(
-        self, store: Location, placements: list[Placement]
+        self, store: Location, placements: list[Placement], *, dashboard: bool = True
     ) -> Iterator[tuple[Location, str | None]]:
-        """With Ray up: a folder for its own files, and the dashboard if one was started."""
+        """With Ray up: a folder for its own files, and the dashboard if one was started.
+
+        A command that never kills a run can decline the dashboard, which is slow to start.
+        """
         scratch = store / "scratch" / new_attempt()
         self.remove_after_ray(scratch)
-        self.start_ray(dashboard=any(placement.workers for placement in placements))
+        self.start_ray(dashboard=dashboard and any(placement.workers for placement in placements))
         yield scratch, self._dashboard
 
     def close(self) -> None:

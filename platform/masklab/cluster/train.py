@@ -1,11 +1,15 @@
-"""One run on Ray Train workers."""
+"""Starting Ray Train's workers."""
 
+from __future__ import annotations
+
+import logging
 import os
 import tempfile
 import uuid
 from collections.abc import Callable
+from contextlib import closing
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ray.train
 import ray.train.torch
@@ -13,66 +17,41 @@ import torch.distributed as dist
 from ray.train.torch import TorchConfig, TorchTrainer
 from ray.train.torch.config import _TorchBackend
 
-from masklab.cluster.data import ExactValidation, read_datasets, worker_rows
 from masklab.cluster.placement import Placement
-from masklab.data.rows import Rows
-from masklab.runs.fit import Job, explain, fit
-from masklab.runs.spec import RunRecord
+from masklab.runs.spec import new_attempt
 from masklab.storage import Location
-from masklab.training.context import Progress
-from masklab.training.world import World
 
-Report = Callable[[Progress], None]
-
-
-def fit_on_workers(
-    job: Job,
-    placement: Placement,
-    scratch: Location,
-    *,
-    report: Report,
-    callbacks: list[Any] | None = None,
-) -> RunRecord:
-    """`report` is called on every worker. A failure is a record too."""
-
-    def work(rows: list[Rows], world: World) -> None:
-        fit(job, *rows, world=world, report=report)
-
-    try:
-        run_on_workers(work, job, placement, scratch, callbacks)
-    except Exception as error:
-        cause = next(iter(getattr(error, "worker_failures", {}).values()), error)
-        return job.settle("failed", error=explain(getattr(cause, "_base_exc", cause)))
-    return job.settle("failed", error="the workers ended without a result")
+if TYPE_CHECKING:
+    from masklab.data.rows import Rows
+    from masklab.runs.fit import Job
+    from masklab.training.world import World
 
 
 def run_on_workers(
-    work: Callable[[list[Rows], World], None],
-    job: Job,
-    placement: Placement,
-    scratch: Location,
-    callbacks: list[Any] | None = None,
+    work: Callable[[list[Rows], World], None], job: Job, placement: Placement, scratch: Location
 ) -> None:
-    """`work` gets its worker's share of each of the job's parts."""
+    """On workers of its own. `work` gets its worker's share of each of the job's parts."""
+    from masklab.cluster.crew import Crew
+
+    with closing(Crew(placement, scratch)) as crew:
+        crew.call_with_rows(work, job)
+
+
+def run_trainer(serve: Callable[[World], None], placement: Placement, scratch: Location) -> None:
+    """Returns when `serve` has on every worker."""
 
     def start() -> None:
-        context = ray.train.get_context()
-        world = World(
-            rank=context.get_world_rank(),
-            size=context.get_world_size(),
-            device=ray.train.torch.get_device(),
-        )
-        n_val_cells = job.dataset.rows["val"] * len(job.dataset.schema.features)
-        keeps = dict.fromkeys(job.parts, placement.keeps_rows)
-        keeps["val"] = placement.can_keep(n_val_cells)  # they are read many times an epoch
-        work([worker_rows(job, part, keep=keep) for part, keep in keeps.items()], world)
+        from masklab.training.world import World
 
+        context = ray.train.get_context()
+        rank, size = context.get_world_rank(), context.get_world_size()
+        serve(World(rank=rank, size=size, device=ray.train.torch.get_device()))
+
+    logging.getLogger("ray.train").setLevel(logging.CRITICAL)  # a failure is told by its record
     on_loopback = os.environ.get("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER") == "0"
     resources = {"CPU": placement.cpus} | ({"GPU": placement.gpus} if placement.gpus else {})
     TorchTrainer(
         start,
-        datasets={**read_datasets(job)},
-        dataset_config=ExactValidation(),
         torch_config=_LoopbackTorchConfig() if on_loopback else TorchConfig(),
         scaling_config=ray.train.ScalingConfig(
             num_workers=placement.workers,
@@ -80,10 +59,9 @@ def run_on_workers(
             resources_per_worker=resources,
         ),
         run_config=ray.train.RunConfig(
-            name=f"{job.spec.method}-{job.dataset.info.name}-{job.attempt}",
+            name=f"masklab-{new_attempt()}",
             storage_path=scratch.path,
             storage_filesystem=scratch.filesystem,
-            callbacks=callbacks,
         ),
     ).fit()
 

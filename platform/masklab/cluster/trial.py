@@ -1,39 +1,71 @@
-"""What a Ray Tune trial runs."""
+"""A run in a thread of its own, so that its actor can tell Ray Tune how it goes."""
 
+import queue
+import threading
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
-from ray import tune
-
-from masklab.cluster.placement import Placement
 from masklab.metrics import merit
-from masklab.runs.fit import Job, fit_here
-from masklab.storage import Location
+from masklab.runs.fit import Job, Stopped
 from masklab.training.context import Progress
 
+GRACE_CHECKS = 4  # validations before a net can be stopped; the worse half goes at 4, 8, 16...
 
-def run_trial(config: dict[str, Any], *, placement: Placement, scratch: Location) -> None:
+Fit = Callable[[Job, Callable[[Progress], None]], Any]
+
+
+class Trial:
     """The result goes to the store. Tune hears only what it needs to stop a poor trial."""
-    job: Job = config["job"]
-    if not placement.workers:
-        fit_here(job, _reporter(job, tune.report))
-        return
-    # Imported here, since trial actors that train by themselves need none of Ray Train.
-    import ray.train
-    from ray.tune.integration.ray_train import TuneReportCallback
 
-    from masklab.cluster.train import fit_on_workers
+    def __init__(self, job: Job, fit: Fit, *, is_judged: bool) -> None:
+        self.job, self._is_judged = job, is_judged
+        self.progress: Progress | None = None  # the latest
+        self._started, self._paused = time.time(), 0.0
+        self._news: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
+        self._verdict = threading.Semaphore(0)
+        self._awaits_verdict = self._must_stop = False
+        self._thread = threading.Thread(target=self._run, args=(fit,), daemon=True)
+        self._thread.start()
 
-    report = _reporter(job, ray.train.report)
-    fit_on_workers(job, placement, scratch, report=report, callbacks=[TuneReportCallback()])
+    def step(self, timeout: float | None) -> dict[str, Any]:
+        """Go on to the next validation at which it is judged, to its end, or for `timeout`."""
+        if self._awaits_verdict:
+            self._verdict.release()
+        try:
+            news = self._news.get(timeout=timeout)
+        except queue.Empty:
+            news = {}
+        self._awaits_verdict = "checks" in news
+        seconds = time.time() - self._started
+        news |= {"seconds": seconds, "fit_seconds": seconds - self._paused}
+        if self.progress and self.progress.best is not None:
+            news["best"] = self.progress.best
+        return news
 
+    def stop(self, timeout: float) -> bool:
+        """At its next report. Returns whether it has ended."""
+        self._must_stop = True
+        self._verdict.release()
+        self._thread.join(timeout)
+        return not self._thread.is_alive()
 
-def _reporter(job: Job, send: Callable[[dict[str, float]], None]) -> Callable[[Progress], None]:
-    metric = job.dataset.schema.metric
+    def _run(self, fit: Fit) -> None:
+        try:
+            with suppress(Stopped):
+                fit(self.job, self._report)
+        finally:
+            self._news.put({"done": True})
 
-    def report(progress: Progress) -> None:
-        if progress.n_checks and progress.best is not None:
-            best = progress.best
-            send({"checks": progress.n_checks, "best": best, "merit": merit(metric, best)})
-
-    return report
+    def _report(self, progress: Progress) -> None:
+        self.progress, checks, best = progress, progress.n_checks or 0, progress.best
+        # The scheduler looks only at these, and each question to it idles the CPU for a moment.
+        is_rung = checks % GRACE_CHECKS == 0 and (checks // GRACE_CHECKS).bit_count() == 1
+        if self._is_judged and is_rung and best is not None and not self._must_stop:
+            asked = time.time()
+            self._news.put({"checks": checks, "merit": merit(self.job.dataset.schema.metric, best)})
+            self._verdict.acquire()
+            self._paused += time.time() - asked
+        if self._must_stop:
+            raise Stopped

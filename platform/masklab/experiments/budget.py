@@ -92,6 +92,6 @@ def default_minutes(
 ) -> float:
     """`compare`'s bound: 0.8 minutes a method per 400,000 training cells, up to two hours."""
     by_size = min(120.0, 0.8 * math.ceil(n_cells * n_folds / 400_000))
-    # However small, each fold pays for starting processes: on Ray Train, in every run.
+    # However small, each fold needs time for a few runs, and Ray Train's may have to restart.
     least = n_folds * (6.0 if on_ray_train else 0.4)
     return round(n_methods * max(least, by_size), 1)

@@ -16,12 +16,13 @@ class Trial(Document):
     validation: dict[str, float] | None = None
     stopped_by: str | None = None
     seconds: float = 0.0
+    fit_seconds: float = 0.0
     diagnostics: dict[str, float] = {}
     error: str | None = None
 
     @classmethod
     def of(cls, record: RunRecord) -> "Trial":
-        kept = {"attempt", "status", "stopped_by", "seconds", "diagnostics", "error"}
+        kept = {"attempt", "status", "stopped_by", "seconds", "fit_seconds", "diagnostics", "error"}
         return cls(
             run=record.spec.run_id,
             config=record.spec.config,

@@ -80,6 +80,7 @@ class Sweep:
         self.best: RunRecord | None = None
         self._attempt = new_attempt()
         self._n_started = 0
+        self._first_has_ended = False
         self._start_times: dict[str, float] = {}
         self._costs: dict[str, Cost] = {}  # of the trials that ran to their end, by attempt
         self._budget = None
@@ -95,8 +96,8 @@ class Sweep:
             )
 
     def __getstate__(self) -> dict[str, Any]:
-        # Ray Tune pickles what its searcher holds, and `watch` holds the terminal.
-        return vars(self) | {"watch": None}
+        # Ray Tune pickles what its searcher holds, and these hold the terminal and actors.
+        return vars(self) | {"watch": None, "runner": None}
 
     @property
     def share_done(self) -> float:
@@ -107,9 +108,8 @@ class Sweep:
     def must_stop(self) -> bool:
         if self._budget is None:
             return False
-        first = next(iter(self._start_times), None)
-        first_has_ended = any(trial.attempt == first for trial in self.trials)
-        return time.time() > self._budget.hard_stop(self._best_cost, keep_seeds=first_has_ended)
+        keep_seeds = self._first_has_ended
+        return time.time() > self._budget.hard_stop(self._best_cost, keep_seeds=keep_seeds)
 
     def next_job(self, sample: Callable[[], Point]) -> Job | None:
         """The next trial, or None if the search is over. `sample` may be called more than once."""
@@ -140,6 +140,7 @@ class Sweep:
 
     def hand_in(self, record: RunRecord) -> None:
         self.trials.append(Trial.of(record))
+        self._first_has_ended |= record.attempt == next(iter(self._start_times))
         if record.status == "done":
             wall = time.time() - self._start_times[record.attempt]
             self._costs[record.attempt] = Cost(

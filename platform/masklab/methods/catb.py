@@ -1,6 +1,9 @@
 """CatBoost, with its own handling of gaps and categories."""
 
+import math
+import sys
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,8 +16,10 @@ from pydantic import Field
 
 from masklab.data.preprocessing import GAP, Preprocessor
 from masklab.data.rows import Batch
-from masklab.methods.trees import Matrix, Referee, TreeConfig, TreeMethod, features
+from masklab.methods.trees import Matrix, Referee, TreeConfig, TreeMethod, features, gpu_share
 
+GPU_BORDERS = 255
+PROBE_ROUNDS = 30
 _OBJECTIVES = {
     "binary": ("Logloss", "AUC:use_weights=true"),
     "multiclass": ("MultiClass", "Accuracy:use_weights=true"),
@@ -42,7 +47,7 @@ class CatBoostModel:
 
     def predict(self, batch: Batch) -> np.ndarray:
         kind = "Probability" if self.preprocessor.schema.classes else "RawFormulaVal"
-        pool = _pool(features(batch), self.preprocessor)
+        pool = _pool(features(batch), self.preprocessor, self.threads)
         return np.asarray(
             self.booster.predict(pool, prediction_type=kind, thread_count=self.threads)
         )
@@ -54,7 +59,9 @@ class CatBoostModel:
             return file.read_bytes()
 
 
-def _pool(x: np.ndarray, preprocessor: Preprocessor, labels: Matrix | None = None) -> catboost.Pool:
+def _pool(
+    x: np.ndarray, preprocessor: Preprocessor, threads: int, labels: Matrix | None = None
+) -> catboost.Pool:
     n_numeric = len(preprocessor.schema.numeric)
     codes = np.nan_to_num(x[:, n_numeric:], nan=GAP).astype(np.int32)  # a gap is a level of its own
     frame = pd.concat(
@@ -65,24 +72,86 @@ def _pool(x: np.ndarray, preprocessor: Preprocessor, labels: Matrix | None = Non
         label=labels.y if labels else None,
         weight=labels.weight if labels else None,
         cat_features=list(range(n_numeric, x.shape[1])),
-        thread_count=1,
+        thread_count=threads,
     )
 
 
-@dataclass(frozen=True)
+def _watched(metrics: dict[str, dict[str, list[float]]]) -> list[float]:
+    scores = metrics["validation"]
+    return next(scores[name] for name in scores if name.startswith(("AUC", "Accuracy", "RMSE")))
+
+
+@dataclass
 class _Stop:
     referee: Referee
+    interruption: BaseException | None = None  # CatBoost would pass it on as an error of its own
 
     def after_iteration(self, info: Any) -> bool:
-        scores = info.metrics["validation"]
-        watched = next(name for name in scores if name.startswith(("AUC", "Accuracy", "RMSE")))
-        return not self.referee.stops_after(scores[watched][-1])
+        try:
+            return not self.referee.stops_after(_watched(info.metrics)[-1])
+        except BaseException as interruption:
+            self.interruption = interruption
+            return False
+
+
+def _boost_watched(
+    parameters: dict[str, Any], train: catboost.Pool, val: catboost.Pool, referee: Referee
+) -> catboost.CatBoost:
+    booster, stop = catboost.CatBoost(parameters), _Stop(referee)
+    booster.fit(train, eval_set=val, callbacks=[stop])
+    if stop.interruption:
+        raise stop.interruption
+    return booster
+
+
+def _boost_unwatched(
+    parameters: dict[str, Any], train: catboost.Pool, val: catboost.Pool, referee: Referee
+) -> catboost.CatBoost:
+    """A GPU allows no callback. CatBoost stops by itself, and the referee then hears each round."""
+    config = referee.config
+    # On a GPU it would else work out AUC only every fifth round.
+    parameters = parameters | {"od_type": "Iter", "od_wait": config.patience, "metric_period": 1}
+
+    def boost(n_rounds: int) -> tuple[catboost.CatBoost, list[float]]:
+        booster = catboost.CatBoost(parameters | {"iterations": n_rounds})
+        booster.fit(train, eval_set=val)
+        return booster, _watched(booster.get_evals_result())
+
+    # Nor can it go on from a model. So under a deadline, ever longer runs show how many rounds fit.
+    n_rounds = min(config.rounds, PROBE_ROUNDS if math.isfinite(referee.seconds_left) else math.inf)
+    while True:
+        started = time.time()
+        booster, scores = boost(int(n_rounds))
+        if len(scores) < n_rounds or n_rounds == config.rounds:
+            break
+        n_fitting = 0.9 * n_rounds * referee.seconds_left / (time.time() - started)
+        if n_fitting < min(config.rounds, 1.5 * n_rounds):
+            break
+        n_rounds = int(min(config.rounds, n_fitting))
+    stopped = any(referee.stops_after(score, by_clock=False) for score in scores)
+    if not stopped and len(scores) < config.rounds:
+        referee.stopped_by = "clock" if len(scores) == n_rounds else "patience"
+    return booster
+
+
+def _for_gpu(parameters: dict[str, Any], device: torch.device) -> dict[str, Any]:
+    return {key: value for key, value in parameters.items() if key != "rsm"} | {
+        "task_type": "GPU",
+        "devices": str(device.index or 0),  # else it takes all that it sees
+        "gpu_ram_part": 0.85 * gpu_share(),  # it claims this much at the start
+        "border_count": min(parameters["border_count"], GPU_BORDERS),
+    }
 
 
 class CatBoost(TreeMethod[CatBoostConfig]):
     name = "catboost"
     Config = CatBoostConfig
     model_file = "catboost.cbm"
+    gpu_caveat = f"rsm has no effect, and border_count is at most {GPU_BORDERS}"
+
+    @classmethod
+    def can_use_gpu(cls) -> bool:
+        return sys.platform != "darwin"  # its other wheels all have CUDA
 
     def boost(self, train: Matrix, val: Matrix, referee: Referee) -> CatBoostModel:
         preprocessor, threads = referee.preprocessor, referee.context.threads
@@ -102,12 +171,11 @@ class CatBoost(TreeMethod[CatBoostConfig]):
         }
         if preprocessor.schema.task == "multiclass":  # a fold's training rows may lack a class
             parameters["classes_count"] = len(preprocessor.schema.classes)
-        booster = catboost.CatBoost(parameters)
-        booster.fit(
-            _pool(train.x, preprocessor, train),
-            eval_set=_pool(val.x, preprocessor, val),
-            callbacks=[_Stop(referee)],
-        )
+        pools = [_pool(rows.x, preprocessor, threads, rows) for rows in (train, val)]
+        if (device := referee.context.world.device).type == "cuda":
+            booster = _boost_unwatched(_for_gpu(parameters, device), pools[0], pools[1], referee)
+        else:
+            booster = _boost_watched(parameters, pools[0], pools[1], referee)
         booster.shrink(referee.best_round)
         return CatBoostModel(booster, preprocessor, threads)
 

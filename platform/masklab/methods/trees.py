@@ -1,9 +1,11 @@
 """What the boosted trees share: their matrices, their clock and their outcome."""
 
+import math
+import os
 import time
 from abc import abstractmethod
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 from pydantic import Field
@@ -16,6 +18,7 @@ from masklab.training.context import Context, Outcome, Progress, StoppedBy, pred
 
 ROWS_PER_BATCH = 65_536
 ROUNDS_PER_ENTRY = 25  # of the history
+GPU_SHARE = "MASKLAB_GPU_SHARE"  # of the GPU that a worker was granted; it sets this for itself
 
 
 class TreeConfig(MethodConfig):
@@ -39,6 +42,10 @@ def per_class(predicted: np.ndarray, preprocessor: Preprocessor) -> np.ndarray:
     if predicted.ndim == 1 and preprocessor.schema.task != "regression":
         return np.stack([1 - predicted, predicted], axis=1)
     return predicted
+
+
+def gpu_share() -> float:
+    return float(os.environ.get(GPU_SHARE, 1))
 
 
 @dataclass(frozen=True)
@@ -77,9 +84,15 @@ class Referee:
     stopped_by: StoppedBy = "budget"
     history: list[dict[str, float | str]] = field(default_factory=list)
 
-    def stops_after(self, score: float) -> bool:
+    @property
+    def seconds_left(self) -> float:
+        """For boosting. A tenth of the time is left for predicting and saving."""
+        deadline = self.context.deadline
+        return deadline - (deadline - self.started) / 10 - time.time() if deadline else math.inf
+
+    def stops_after(self, score: float, *, by_clock: bool = True) -> bool:
         """Take a round's validation score: AUC, accuracy, or RMSE of the standardised target."""
-        metric, deadline = self.preprocessor.schema.metric, self.context.deadline
+        metric = self.preprocessor.schema.metric
         score *= self.preprocessor.fitted.target_scale
         self.n_rounds += 1
         if not self.best_round or merit(metric, score) > merit(metric, self.best):
@@ -90,8 +103,7 @@ class Referee:
             self.context.report(Progress(stage="boosting", share_done=share_done, best=self.best))
         if self.n_rounds - self.best_round >= self.config.patience:
             self.stopped_by = "patience"
-        # A tenth of the time is left for predicting and saving.
-        elif deadline and time.time() > deadline - (deadline - self.started) / 10:
+        elif by_clock and self.seconds_left < 0:
             self.stopped_by = "clock" if self.n_rounds < self.config.rounds else "budget"
         return self.stopped_by != "budget"
 
@@ -101,6 +113,12 @@ TreeConfigT = TypeVar("TreeConfigT", bound=TreeConfig)
 
 class TreeMethod(Method[TreeConfigT]):
     prediction_rows = ROWS_PER_BATCH
+    gpu_caveat: ClassVar[str | None] = None  # how its settings differ on a GPU
+
+    @classmethod
+    def can_use_gpu(cls) -> bool:
+        """Whether the installed library can. It then does, if its context's device is one."""
+        return False
 
     @abstractmethod
     def boost(self, train: Matrix, val: Matrix, referee: Referee) -> Model:

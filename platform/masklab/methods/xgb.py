@@ -37,9 +37,10 @@ class XGBoostConfig(TreeConfig):
 class XGBoostModel:
     booster: xgboost.Booster
     preprocessor: Preprocessor
+    threads: int = 1
 
     def predict(self, batch: Batch) -> np.ndarray:
-        matrix = _matrix(features(batch), self.preprocessor)
+        matrix = _matrix(features(batch), self.preprocessor, self.threads)
         return per_class(self.booster.predict(matrix), self.preprocessor)
 
     def to_bytes(self) -> bytes:
@@ -47,7 +48,7 @@ class XGBoostModel:
 
 
 def _matrix(
-    x: np.ndarray, preprocessor: Preprocessor, labels: Matrix | None = None
+    x: np.ndarray, preprocessor: Preprocessor, threads: int, labels: Matrix | None = None
 ) -> xgboost.DMatrix:
     schema = preprocessor.schema
     return xgboost.DMatrix(
@@ -56,6 +57,7 @@ def _matrix(
         weight=labels.weight if labels else None,
         feature_types=["q"] * len(schema.numeric) + ["c"] * len(schema.categorical),
         enable_categorical=True,
+        nthread=threads,
     )
 
 
@@ -74,8 +76,13 @@ class XGBoost(TreeMethod[XGBoostConfig]):
     Config = XGBoostConfig
     model_file = "xgboost.ubj"
 
+    @classmethod
+    def can_use_gpu(cls) -> bool:
+        return bool(xgboost.build_info().get("USE_CUDA"))  # not in xgboost-cpu, nor on macOS
+
     def boost(self, train: Matrix, val: Matrix, referee: Referee) -> XGBoostModel:
         preprocessor, schema = referee.preprocessor, referee.preprocessor.schema
+        threads, device = referee.context.threads, referee.context.world.device
         objective, metric = _OBJECTIVES[schema.task]
         parameters = self.config.model_dump(exclude=set(TreeConfig.model_fields)) | {
             "objective": objective,
@@ -83,20 +90,24 @@ class XGBoost(TreeMethod[XGBoostConfig]):
             "num_class": len(schema.classes) if schema.task == "multiclass" else 0,
             "eta": self.config.lr,
             "seed": referee.context.seed,
-            "nthread": referee.context.threads,
+            "nthread": threads,
+            "device": str(device) if self.can_use_gpu() else "cpu",
         }
-        booster = xgboost.train(
-            parameters,
-            _matrix(train.x, preprocessor, train),
-            self.config.rounds,
-            evals=[(_matrix(val.x, preprocessor, val), "val")],
-            callbacks=[_Stop(referee)],
-            verbose_eval=False,
-        )
-        return XGBoostModel(booster[: referee.best_round], preprocessor)
+        with xgboost.config_context(nthread=threads):  # for the work that no parameter reaches
+            booster = xgboost.train(
+                parameters,
+                _matrix(train.x, preprocessor, threads, train),
+                self.config.rounds,
+                evals=[(_matrix(val.x, preprocessor, threads, val), "val")],
+                callbacks=[_Stop(referee)],
+                verbose_eval=False,
+            )
+        best = booster[: referee.best_round]
+        best.set_param({"device": "cpu", "nthread": threads})  # as it will be once it is loaded
+        return XGBoostModel(best, preprocessor, threads)
 
     def load(
         self, content: bytes, preprocessor: Preprocessor, device: torch.device, threads: int
     ) -> XGBoostModel:
         booster = xgboost.Booster({"nthread": threads}, model_file=bytearray(content))
-        return XGBoostModel(booster, preprocessor)
+        return XGBoostModel(booster, preprocessor, threads)

@@ -1,15 +1,17 @@
 """From a job to a committed record, in whichever process the job lands."""
 
+import os
 import platform
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from importlib import metadata
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import torch
 
 import masklab
 from masklab.data.encoded import PARTS, POOLED, Encoded, encode
@@ -19,6 +21,7 @@ from masklab.data.rows import MemoryRows, Rows, TuningData
 from masklab.errors import MaskLabError, RunError, first_line
 from masklab.methods import find_method
 from masklab.methods.base import Method
+from masklab.methods.trees import GPU_SHARE
 from masklab.runs.bundle import Bundle
 from masklab.runs.spec import (
     RunRecord,
@@ -33,6 +36,12 @@ from masklab.training.context import Context, Progress
 from masklab.training.world import World
 
 PROCESS_DIED = "its process died, perhaps for lack of memory"
+
+T = TypeVar("T")
+
+
+class Stopped(BaseException):
+    """Raised by a `report` to end a run. Whoever stopped it writes its record."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,10 +115,36 @@ def make_job(dataset: PreparedDataset, method: Method[Any], *, seed: int, thread
     )
 
 
-def fit_here(job: Job, report: Callable[[Progress], None] = lambda _: None) -> RunRecord:
+class Here:
+    """This process as the place of runs, with `gpus` of a GPU. A cluster's Crew is its like."""
+
+    def __init__(self, gpus: float = 0.0) -> None:
+        self._world = World(device=torch.device("cuda" if gpus else "cpu"))
+        if gpus:
+            os.environ[GPU_SHARE] = str(gpus)
+
+    def fit(self, job: Job, report: Callable[[Progress], None]) -> RunRecord:
+        return fit_here(job, report, self._world)
+
+    def call(self, function: Callable[[World], T]) -> T:
+        return function(self._world)
+
+    def load(self, job: Job) -> None:
+        """Read now what the job would read first."""
+        _rows_in_memory(job.encoded, job.parts)
+        _versions()
+
+    def close(self) -> None:
+        _rows_in_memory.cache_clear()
+
+
+def fit_here(
+    job: Job, report: Callable[[Progress], None] = lambda _: None, world: World | None = None
+) -> RunRecord:
     """Fit in this process, with the table in memory. A failure is a record too."""
     try:
-        record = fit(job, *_rows_in_memory(job.encoded, job.parts), world=World(), report=report)
+        rows = _rows_in_memory(job.encoded, job.parts)
+        record = fit(job, *rows, world=world or World(), report=report)
     except Exception as error:
         return job.commit("failed", error=explain(error))
     assert record is not None
@@ -124,6 +159,7 @@ def fit(
     *,
     world: World,
     report: Callable[[Progress], None],
+    waited: Callable[[], float] = lambda: 0.0,
 ) -> RunRecord | None:
     """Fit on this worker's rows. The first worker alone saves the model and commits a record."""
     started, dataset = time.time(), job.dataset
@@ -131,25 +167,26 @@ def fit(
         # One step of training would pass for a result.
         return job.commit("pruned", stopped_by="clock") if world.rank == 0 else None
     method = find_method(job.spec.method).configure(job.spec.config)
-    preprocessor = Preprocessor.load(job.encoded.folder)
-    data = TuningData(
-        preprocessor=preprocessor,
-        train=train,
-        val=val,
-        n_train=dataset.rows["train"],
-        n_val=dataset.rows["val"],
-        unlabelled=pooled,
-        n_unlabelled=dataset.rows["train"] + dataset.rows["unlabelled"] if pooled else 0,
-    )
+    data, reporting = tuning_data(job, train, val, pooled), 0.0
+
+    def timed_report(progress: Progress) -> None:
+        nonlocal reporting
+        reporting -= time.perf_counter()
+        report(progress)
+        reporting += time.perf_counter()
+
     context = Context(
         seed=job.spec.seed,
         world=world,
         threads=job.threads,
         deadline=job.deadline,
         n_rows_after=job.n_rows_after,
-        report=report,
+        report=timed_report,
     )
+    fit_started = time.perf_counter()
     model, outcome = method.fit(data, context)
+    fit_seconds = time.perf_counter() - fit_started - reporting
+    wait_seconds = max(world.gather(waited()))
     if not np.isfinite(outcome.validation.values).all():
         raise RunError("The model predicts values that are not finite. Lower its learning rate.")
     if world.rank:
@@ -157,7 +194,7 @@ def fit(
 
     environment = _versions() | {"device": world.device.type, "workers": str(world.size)}
     folder = artifacts(dataset.store, job.spec, job.attempt)
-    Bundle(job.spec, method, preprocessor, model).save(folder / "model", environment)
+    Bundle(job.spec, method, data.preprocessor, model).save(folder / "model", environment)
     (folder / "validation.parquet").write_table(outcome.validation.to_arrow(dataset.schema))
     keys = dict.fromkeys(key for entry in outcome.history for key in entry)
     history = pa.table({key: [entry.get(key) for entry in outcome.history] for key in keys})
@@ -168,9 +205,24 @@ def fit(
         steps=outcome.steps,
         stopped_by=outcome.stopped_by,
         seconds=time.time() - started,
+        fit_seconds=fit_seconds,
+        wait_seconds=wait_seconds,
         predict_seconds=outcome.predict_seconds,
         diagnostics={key: x for key, x in outcome.diagnostics.items() if np.isfinite(x)},
         environment=environment,
+    )
+
+
+def tuning_data(job: Job, train: Rows, val: Rows, pooled: Rows | None = None) -> TuningData:
+    n_rows = job.dataset.rows
+    return TuningData(
+        preprocessor=Preprocessor.load(job.encoded.folder),
+        train=train,
+        val=val,
+        n_train=n_rows["train"],
+        n_val=n_rows["val"],
+        unlabelled=pooled,
+        n_unlabelled=n_rows["train"] + n_rows["unlabelled"] if pooled else 0,
     )
 
 

@@ -33,6 +33,8 @@ class RunRecord(Document):
     steps: int = 0
     stopped_by: str | None = None
     seconds: float = 0.0
+    fit_seconds: float = 0.0  # of those, in the method's own fit: not loading, saving or pausing
+    wait_seconds: float = 0.0  # for Ray Data, on the Ray Train worker that waited longest
     predict_seconds: float = 0.0  # for the validation rows
     diagnostics: dict[str, float] = {}
     environment: dict[str, str] = {}
