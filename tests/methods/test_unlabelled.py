@@ -10,7 +10,7 @@ from masklab.data import encoded, encoding, prepared
 from masklab.data.encoded import POOLED, from_arrow
 from masklab.data.preprocessing import Preprocessor
 from masklab.data.schema import ROW_ID
-from masklab.training import loop
+from masklab.training.step import Stepper
 from support import fit_small, signal_frame, small_job, store_frame
 
 UNLABELLED = list(range(200, 500))
@@ -44,14 +44,14 @@ def training_rows(dataset):
 def test_an_epoch_of_each_stage_sees_exactly_its_rows(
     dataset, monkeypatch, method, settings, pooled_by_stage
 ):
-    seen, forward = defaultdict(list), loop._Objective.forward
+    seen, update = defaultdict(list), Stepper.update
 
-    def watched(objective, batch, draws):
-        assert (batch.y is None) == pooled_by_stage[objective.stage.name]
-        seen[objective.stage.name] += batch.row_id.tolist()
-        return forward(objective, batch, draws)
+    def watched(stepper, batch, draws):
+        assert (batch.y is None) == pooled_by_stage[stepper.stage.name]
+        seen[stepper.stage.name] += batch.row_id.tolist()
+        return update(stepper, batch, draws)
 
-    monkeypatch.setattr(loop._Objective, "forward", watched)
+    monkeypatch.setattr(Stepper, "update", watched)
     fit_small(dataset, method, epochs=1, **settings)
     assert {stage: sorted(rows) for stage, rows in seen.items()} == {
         stage: training_rows(dataset) + UNLABELLED * pooled

@@ -11,6 +11,15 @@ from torch import Tensor
 from masklab.data.arrays import Arrays, join
 from masklab.data.preprocessing import GAP, Preprocessor
 
+MOST_PINNED = 2**26  # bytes: PyTorch never frees pinned memory, so a whole table goes without
+
+
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """From pinned memory, the copy to a GPU does not wait for its work in hand."""
+    if tensor.is_cpu and torch.device(device).type == "cuda" and 0 < tensor.nbytes <= MOST_PINNED:
+        return tensor.contiguous().pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Batch:
@@ -22,6 +31,7 @@ class Batch:
     row_id: Tensor
     y: Tensor | None = None
     weight: Tensor | None = None  # of mean 1 over the training rows
+    features: Tensor | None = None  # what the frozen part of a net made of these rows
 
     @classmethod
     def of(cls, arrays: Arrays) -> "Batch":
@@ -38,8 +48,14 @@ class Batch:
     def __len__(self) -> int:
         return len(self.row_id)
 
+    def tensors(self) -> dict[str, Tensor]:
+        return {key: tensor for key, tensor in vars(self).items() if tensor is not None}
+
+    def take(self, rows: slice | Tensor) -> "Batch":
+        return Batch(**{key: tensor[rows] for key, tensor in self.tensors().items()})
+
     def to(self, device: torch.device) -> "Batch":
-        return Batch(**{key: t.to(device) for key, t in vars(self).items() if t is not None})
+        return Batch(**{key: send(tensor, device) for key, tensor in self.tensors().items()})
 
 
 class Rows(Protocol):

@@ -13,6 +13,7 @@ from masklab.data.preprocessing import Encoding, Preprocessor
 from masklab.data.rows import Batch, TuningData
 from masklab.errors import ConfigError, SettingsClash, suggest
 from masklab.training.context import Context, Outcome
+from masklab.training.estimate import Estimate
 
 PRESET = "preset"  # accepted beside the settings, by methods that have presets
 
@@ -57,6 +58,10 @@ class Method(ABC, Generic[ConfigT]):
 
     @abstractmethod
     def fit(self, data: TuningData, context: Context) -> tuple[Model, Outcome]: ...
+
+    def estimate(self, data: TuningData, context: Context) -> Estimate | None:
+        """How long `fit` would take, if a few steps can tell."""
+        return None
 
     @abstractmethod
     def load(

@@ -10,11 +10,10 @@ from torch import Tensor, nn
 from masklab.data.preprocessing import Encoding, Preprocessor
 from masklab.data.rows import Batch
 from masklab.methods.neural import NetConfig, NeuralMethod
-from masklab.nn.attention import readable_cells
-from masklab.nn.blocks import SwiGLUBlock
+from masklab.nn.blocks import SwiGLUBlock, run_blocks
 from masklab.nn.embeddings import CellEmbedding
 from masklab.nn.masking import simulate_missing
-from masklab.training.stage import Losses, Network, Stage, mean_over_rows
+from masklab.training.stage import Losses, Network, Stage, in_pieces, mean_over_rows
 from masklab.training.world import Draws
 
 
@@ -55,12 +54,14 @@ class MaskTabNetwork(Network):
     def __init__(self, config: MaskTabConfig, preprocessor: Preprocessor) -> None:
         super().__init__(preprocessor.schema)
         d_token, n_blocks = config.d_token, config.n_blocks
+        d_hidden = round(config.hidden_factor * d_token)
+        self.widest = max(3 * d_token, 2 * d_hidden)
         self.embedding = CellEmbedding(preprocessor, d_token)
         self.blocks = nn.ModuleList(
             SwiGLUBlock(
                 d_token=d_token,
                 n_heads=config.n_heads,
-                d_hidden=round(config.hidden_factor * d_token),
+                d_hidden=d_hidden,
                 dropout=config.dropout,
             )
             for _ in range(n_blocks)
@@ -75,10 +76,7 @@ class MaskTabNetwork(Network):
     def encode(self, batch: Batch, missing: Tensor) -> Tensor:
         """The paper's H (B, C, D), with the cells in `missing` unseen."""
         tokens = self.embedding(batch.num, batch.cat, missing)
-        readable = readable_cells(missing)
-        for index, block in enumerate(self.blocks):
-            tokens = block(tokens, readable if index in self.masked_blocks else None)
-        return self.norm(tokens)
+        return self.norm(run_blocks(self.blocks, tokens, missing, self.masked_blocks))
 
     def task_output(self, tokens: Tensor) -> Tensor:
         return self.task_head(tokens.mean(dim=1))
@@ -86,10 +84,17 @@ class MaskTabNetwork(Network):
     def forward(self, batch: Batch) -> Tensor:
         return self.task_output(self.encode(batch, batch.missing))
 
+    def outputs(self, batch: Batch) -> Tensor:
+        with self.embedding.tables_kept(len(batch)):
+            return in_pieces(self, batch, widest=self.widest)
+
+    def repeated_blocks(self) -> list[nn.Module]:
+        return list(self.blocks)
+
 
 class MaskTab(NeuralMethod[MaskTabConfig]):
     name = "masktab"
-    version = 2
+    version = 3
     Config = MaskTabConfig
 
     def encoding(self) -> Encoding:
@@ -100,21 +105,13 @@ class MaskTab(NeuralMethod[MaskTabConfig]):
 
     def stages(self) -> list[Stage]:
         config = self.config
+        stage = partial(Stage, schedule=config.schedule(), rowwise=True)
         body, heads = ("embedding", "blocks", "norm"), ("numeric_head", "categorical_head")
         if config.objective == "joint":
             trains = (*body, *heads, "task_head")
-            return [
-                Stage(
-                    name="joint", loss=self.masked_loss, trains=trains, schedule=config.schedule()
-                )
-            ]
-        task = Stage(
-            name="task",
-            loss=self.task_loss,
-            trains=(*body, "task_head"),
-            schedule=config.schedule(),
-        )
-        pretrain = Stage(
+            return [stage(name="joint", loss=self.masked_loss, trains=trains)]
+        task = stage(name="task", loss=self.task_loss, trains=(*body, "task_head"))
+        pretrain = stage(
             name="pretrain",
             loss=partial(self.masked_loss, with_task=False),
             trains=(*body, *heads),

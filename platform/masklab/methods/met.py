@@ -1,6 +1,8 @@
 """MET: Masked Encoding for Tabular Data, with its variants MET-S and MET-R."""
 
 import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Literal
 
 import torch
@@ -12,9 +14,9 @@ from masklab.data.preprocessing import Preprocessor, Scaling
 from masklab.data.rows import Batch, Rows
 from masklab.methods.met_presets import PRESETS
 from masklab.methods.neural import NetConfig, NeuralMethod
-from masklab.nn.blocks import PostNormBlock, mlp
+from masklab.nn.blocks import Blocks, PostNormBlock, mlp
 from masklab.nn.masking import count_visible
-from masklab.training.stage import Losses, Network, Stage, mean_over_rows
+from masklab.training.stage import Losses, Network, Stage, in_pieces, mean_over_rows
 from masklab.training.world import Draws, World
 
 TIED_REACH = 2.5  # tied steps add up to this many radii: enough to cross the ball
@@ -51,7 +53,7 @@ class MetConfig(NetConfig):
     standardize_features: bool = Field(True, description="Scale the encoder's output for the head")
 
     def blocks(self, n_blocks: int) -> nn.Sequential:
-        return nn.Sequential(
+        return Blocks(
             *(
                 PostNormBlock(
                     d_token=self.d_token,
@@ -103,6 +105,9 @@ class MetNetwork(Network):
         super().__init__(preprocessor.schema)
         n_columns = len(preprocessor.schema.features)
         d_features = n_columns * config.d_token
+        self.widest = max(
+            3 * config.n_heads * (config.d_attention or config.d_token), config.d_hidden
+        )
         self.autoencoder = Autoencoder(config, n_columns)
         widths = [d_features, *[config.head_width] * config.head_depth, self.d_output]
         self.head = mlp(widths, dropout=config.head_dropout)
@@ -116,9 +121,22 @@ class MetNetwork(Network):
         # Differs from paper, which has no gaps: one is read as 0, the centre of its column.
         return torch.cat([batch.num, codes], dim=1).masked_fill(batch.missing, 0.0)
 
+    def features(self, batch: Batch) -> Tensor:
+        encoded = self.autoencoder.encode(self.values(batch))
+        return (encoded - self.feature_moments[0]) / self.feature_moments[1]
+
+    def frozen_features(self, batch: Batch) -> Tensor:
+        return in_pieces(self.features, batch, widest=self.widest)
+
     def forward(self, batch: Batch) -> Tensor:
-        features = self.autoencoder.encode(self.values(batch))
-        return self.head((features - self.feature_moments[0]) / self.feature_moments[1])
+        return self.head(self.features(batch) if batch.features is None else batch.features)
+
+    def outputs(self, batch: Batch) -> Tensor:
+        # The head takes the rows together, as its weights may be far larger than any cache.
+        return self.head(self.frozen_features(batch) if batch.features is None else batch.features)
+
+    def repeated_blocks(self) -> list[nn.Module]:
+        return [*self.autoencoder.encoder, *self.autoencoder.decoder]
 
     def measure_features(self, train: Rows, world: World) -> None:
         # Differs from paper: the frozen features are standardised. Most of each one is its
@@ -127,7 +145,11 @@ class MetNetwork(Network):
             3, self.feature_moments.shape[1], dtype=torch.float64, device=world.device
         )
         for batch in itertools.islice(train.batches(128), BATCHES_FOR_MOMENTS):
-            features = self.autoencoder.encode(self.values(batch.to(world.device))).double()
+            features = in_pieces(
+                lambda rows: self.autoencoder.encode(self.values(rows)),
+                batch.to(world.device),
+                widest=self.widest,
+            ).double()
             sums[0] += len(features)
             sums[1:] += torch.stack([features.sum(dim=0), features.square().sum(dim=0)])
         count, total, squares = world.sum(sums)
@@ -137,9 +159,22 @@ class MetNetwork(Network):
         self.feature_moments.copy_(torch.stack([total / count, deviation]))
 
 
+@contextmanager
+def _frozen(module: nn.Module) -> Iterator[None]:
+    """The adversary needs no gradients of weights, nor the activations that they are made from."""
+    trained = [weight for weight in module.parameters() if weight.requires_grad]
+    for weight in trained:
+        weight.requires_grad = False
+    try:
+        yield
+    finally:
+        for weight in trained:
+            weight.requires_grad = True
+
+
 class Met(NeuralMethod[MetConfig]):
     name = "met"
-    version = 2
+    version = 3
     Config = MetConfig
     presets = PRESETS
 
@@ -156,6 +191,7 @@ class Met(NeuralMethod[MetConfig]):
             stop_on="budget",
             with_unlabelled=config.use_unlabelled,
             time_share=0.6,
+            rowwise=True,
         )
         head = Stage(
             name="head",
@@ -165,6 +201,8 @@ class Met(NeuralMethod[MetConfig]):
             trains=("head",),
             schedule=config.schedule(lr=config.head_lr),
             before=MetNetwork.measure_features if config.standardize_features else None,
+            rowwise=True,
+            frozen=MetNetwork.frozen_features,
         )
         return [pretrain, head] if config.pretrain_epochs else [head]
 
@@ -192,13 +230,13 @@ class Met(NeuralMethod[MetConfig]):
         # Differs from paper: only visible columns are perturbed, as no other reaches the encoder.
         delta = draws.normal(n_visible) / n_columns**0.5
         projected = torch.zeros((), device=x.device)
-        for _ in range(config.adv_steps):
-            # Not backward(), which would leak the adversary's gradients into the weights.
-            (gradient,) = torch.autograd.grad(errors(delta.requires_grad_()).sum(), delta)
-            delta = delta.detach() + self.ascent_step * F.normalize(gradient, dim=1)
-            length = delta.norm(dim=1, keepdim=True)
-            projected += (length > config.epsilon).float().mean() / config.adv_steps
-            delta = delta * (config.epsilon / length).clamp_max(1.0)
+        with _frozen(network.autoencoder):
+            for _ in range(config.adv_steps):
+                (gradient,) = torch.autograd.grad(errors(delta.requires_grad_()).sum(), delta)
+                delta = delta.detach() + self.ascent_step * F.normalize(gradient, dim=1)
+                length = delta.norm(dim=1, keepdim=True)
+                projected += (length > config.epsilon).float().mean() / config.adv_steps
+                delta = delta * (config.epsilon / length).clamp_max(1.0)
         terms["adversarial"] = config.adv_weight * mean_over_rows(errors(delta).sum(dim=1), batch)
         return Losses(terms, notes | {"projection_rate": projected})
 
@@ -224,5 +262,5 @@ class MetRConfig(MetConfig):
 
 class MetR(Met):
     name = "met-r"
-    version = 1  # it has no pretraining, so not every change to MET's results is one to its own
+    version = 2  # it has no pretraining, so not every change to MET's results is one to its own
     Config = MetRConfig

@@ -13,6 +13,8 @@ from masklab.data.preprocessing import Encoding, Preprocessor, Scaling
 from masklab.data.rows import Batch, TuningData
 from masklab.methods.base import Method, MethodConfig, Model
 from masklab.training.context import Context, Outcome
+from masklab.training.estimate import Estimate, estimate
+from masklab.training.hardware import Precision, keep_freed_memory
 from masklab.training.loop import train
 from masklab.training.stage import Decay, Network, Schedule, Stage
 
@@ -29,6 +31,9 @@ class NetConfig(MethodConfig):
     max_steps: int | None = Field(None, ge=1, description="Cap on each stage's steps")
     check_every: int = Field(5000, ge=1, description="Steps between validations, if under an epoch")
     patience: int = Field(16, ge=1, description="Validations without a new best before stopping")
+    precision: Precision = Field(
+        "auto", description="Of training: fp32, bf16, or auto: bf16 where the device has it"
+    )
 
     def schedule(self, *, lr: float | None = None, epochs: int | None = None) -> Schedule:
         """A stage's schedule, with a rate or a lower cap of its own."""
@@ -41,6 +46,7 @@ class NetConfig(MethodConfig):
             max_steps=self.max_steps,
             check_every=self.check_every,
             patience=self.patience,
+            precision=self.precision,
         )
 
 
@@ -80,14 +86,22 @@ class NeuralMethod(Method[NetConfigT]):
         )
 
     def fit(self, data: TuningData, context: Context) -> tuple[Model, Outcome]:
+        network = self._untrained(data.preprocessor, context)
+        return NeuralModel(network), train(network, self.stages(), data, context)
+
+    def estimate(self, data: TuningData, context: Context) -> Estimate:
+        return estimate(self._untrained(data.preprocessor, context), self.stages(), data, context)
+
+    def _untrained(self, preprocessor: Preprocessor, context: Context) -> Network:
+        keep_freed_memory()
         torch.set_num_threads(context.threads)
         torch.manual_seed(context.seed)  # alike on all workers
-        network = self.build(data.preprocessor)
-        return NeuralModel(network), train(network, self.stages(), data, context)
+        return self.build(preprocessor)
 
     def load(
         self, content: bytes, preprocessor: Preprocessor, device: torch.device, threads: int
     ) -> Model:
+        keep_freed_memory()
         torch.set_num_threads(threads)
         network = self.build(preprocessor)
         network.load_state_dict(safetensors.torch.load(content))

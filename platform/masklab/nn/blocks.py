@@ -1,11 +1,15 @@
 """Transformer blocks and a plain MLP."""
 
 import itertools
+from collections.abc import Collection, Iterable
+from typing import Any
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from masklab.nn import kernels
 from masklab.nn.attention import SelfAttention
+from masklab.nn.kernels.stack import Design, run_stack
 
 
 class SwiGLUBlock(nn.Module):
@@ -19,9 +23,17 @@ class SwiGLUBlock(nn.Module):
         self.widen = nn.Linear(d_token, 2 * d_hidden)
         self.dropout = nn.Dropout(dropout)
         self.narrow = nn.Linear(d_hidden, d_token)
+        self.design = Design(
+            is_swiglu=True, n_heads=n_heads, d_head=d_token // n_heads, d_hidden=d_hidden, eps=1e-5
+        )
 
-    def forward(self, tokens: Tensor, readable: Tensor | None = None) -> Tensor:
-        tokens = tokens + self.attention(self.attention_norm(tokens), readable)
+    def feed_forward_layers(self) -> Iterable[nn.Module]:
+        return self.widen, self.narrow
+
+    def forward(
+        self, tokens: Tensor, readable: Tensor | None = None, *, missing: Tensor | None = None
+    ) -> Tensor:
+        tokens = tokens + self.attention(self.attention_norm(tokens), readable, missing=missing)
         gate, value = self.widen(self.hidden_norm(tokens)).chunk(2, dim=-1)
         return tokens + self.narrow(self.dropout(F.silu(gate) * value))
 
@@ -38,10 +50,50 @@ class PostNormBlock(nn.Module):
         self.hidden = mlp([d_token, d_hidden, d_token])
         self.hidden_norm = nn.LayerNorm(d_token, eps=1e-6)
         self.dropout = nn.Dropout(dropout)
+        self.design = Design(
+            is_swiglu=False, n_heads=n_heads, d_head=d_head, d_hidden=d_hidden, eps=1e-6
+        )
+
+    def feed_forward_layers(self) -> Iterable[nn.Module]:
+        first, *_, last = self.hidden
+        return first, last
 
     def forward(self, tokens: Tensor) -> Tensor:
         tokens = self.attention_norm(tokens + self.dropout(self.attention(tokens)))
         return self.hidden_norm(tokens + self.dropout(self.hidden(tokens)))
+
+
+def run_blocks(
+    blocks: Iterable[Any],
+    tokens: Tensor,
+    missing: Tensor | None = None,
+    masked: Collection[int] = (),
+) -> Tensor:
+    """Blocks of one design in turn. In those numbered `masked`, missing cells cannot be read."""
+    blocks = list(blocks)
+    if blocks and kernels.can_take(tokens):
+        return run_stack(
+            blocks[0].design,
+            tokens,
+            [weight for block in blocks for weight in _weights(block)],
+            dropout=blocks[0].dropout.p * blocks[0].training,
+            missing=missing,
+            masked=[index in masked for index in range(len(blocks))],
+        )
+    for index, block in enumerate(blocks):
+        tokens = block(tokens, missing=missing) if index in masked else block(tokens)
+    return tokens
+
+
+def _weights(block: Any) -> list[Tensor]:
+    attention, norms = block.attention, (block.attention_norm, block.hidden_norm)
+    layers = (attention.qkv, attention.out, *block.feed_forward_layers(), *norms)
+    return [tensor for layer in layers for tensor in (layer.weight, layer.bias)]
+
+
+class Blocks(nn.Sequential):
+    def forward(self, input: Tensor) -> Tensor:
+        return run_blocks(self, input)
 
 
 def mlp(widths: list[int], *, dropout: float = 0.0) -> nn.Sequential:

@@ -1,6 +1,8 @@
 """MaskTab's tokens: a column's name plus its cell's value, or the shared mask (eq. 1-4)."""
 
 import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 import torch.nn.functional as F
@@ -32,12 +34,13 @@ class TextEmbedding(nn.Module):
         nn.init.uniform_(self.project.weight, -bound, bound)
         # Differs from paper: some strings pool to the same vector ("3467" and "3476").
         self.own = nn.Parameter(torch.zeros(len(vectors), d_token))
+        self.kept: Tensor | None = None
 
     def table(self) -> Tensor:
-        return self.project(self.vectors) + self.own
+        return self.project(self.vectors) + self.own if self.kept is None else self.kept
 
     def forward(self, index: Tensor) -> Tensor:
-        if index.numel() < len(self.vectors):  # project whichever is fewer
+        if self.kept is None and index.numel() < len(self.vectors):  # project whichever is fewer
             return self.project(self.vectors[index]) + F.embedding(index, self.own)
         return F.embedding(index, self.table())
 
@@ -76,6 +79,17 @@ class CellEmbedding(nn.Module):
         numeric = torch.addcmul(self.bias, num[..., None], self.weight)  # eq. 3
         values = torch.cat([numeric, self.categories(cat + self.offsets)], dim=1)
         return self.names.table() + torch.where(missing[..., None], self.mask, values)  # eq. 4
+
+    @contextmanager
+    def tables_kept(self, n_rows: int) -> Iterator[None]:
+        """Project the text once for so many rows, however many pieces they come in."""
+        self.names.kept = self.names.table()
+        if n_rows * len(self.offsets) >= len(self.categories.vectors):
+            self.categories.kept = self.categories.table()
+        try:
+            yield
+        finally:
+            self.names.kept = self.categories.kept = None
 
     def targets(self, cat: Tensor) -> Tensor:
         """What the categorical head should give for these codes: (B, categorical columns, D)."""

@@ -15,7 +15,7 @@ from masklab.training.world import World
 
 StoppedBy = Literal["patience", "budget", "clock", "divergence"]  # budget: epochs, steps or rounds
 
-CELLS_PER_PREDICTION = 16_384  # small enough for a transformer's tokens to stay in cache
+CELLS_PER_PREDICTION = 262_144  # enough to fill a GPU; a CPU takes them in pieces
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +79,7 @@ def predict_rows(
     own = [
         {"values": predict(batch)}
         | {
-            key: t.numpy()
+            key: t.cpu().numpy()
             for key in ("row_id", "y", "weight")
             if (t := getattr(batch, key)) is not None
         }

@@ -1,16 +1,16 @@
-"""The one training loop: every optimiser step of every net happens here."""
+"""The one training loop: every net is trained, validated and stopped here."""
 
 import itertools
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from masklab.data.rows import Batch, TuningData
+from masklab.data.rows import Batch, Rows, TuningData
 from masklab.errors import RunError
 from masklab.metrics import merit
 from masklab.training.context import (
@@ -21,9 +21,12 @@ from masklab.training.context import (
     StoppedBy,
     predict_rows,
 )
+from masklab.training.feed import feed
+from masklab.training.gpu import GpuStepper
 from masklab.training.pace import Pace
-from masklab.training.stage import Losses, Network, Stage
-from masklab.training.world import Draws
+from masklab.training.stage import Network, Stage
+from masklab.training.step import Stepper
+from masklab.training.world import World
 
 STEPS_PER_REPORT = 16
 
@@ -50,15 +53,40 @@ def train(network: Network, stages: list[Stage], data: TuningData, context: Cont
     )
 
 
-class _Objective(nn.Module):
-    """Network and loss as one module: DDP only averages gradients of what passes through it."""
+def make_stepper(
+    network: Network, stage: Stage, world: World, *, seconds_left: Callable[[float], float]
+) -> Stepper:
+    if world.device.type == "cuda":
+        return GpuStepper(network, stage, world, seconds_left)
+    return Stepper(network, stage, world)
 
-    def __init__(self, network: Network, stage: Stage) -> None:
-        super().__init__()
-        self.network, self.stage = network, stage
 
-    def forward(self, batch: Batch, draws: Draws) -> Losses:
-        return self.stage.loss(self.network, batch, draws)
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """A stage's rows, and the steps that they make."""
+
+    rows: Rows
+    n_rows: int
+    rows_per_worker: int
+    steps_per_epoch: int
+    steps_per_check: int
+    n_steps: int
+
+    @classmethod
+    def of(cls, stage: Stage, data: TuningData, world: World) -> "Plan":
+        schedule, rows, n_rows = stage.schedule, data.train, data.n_train
+        if stage.with_unlabelled and data.unlabelled:
+            rows, n_rows = data.unlabelled, data.n_unlabelled
+        rows_per_worker = max(1, schedule.batch_size // world.size)
+        steps_per_epoch = -(-(n_rows // world.size) // rows_per_worker)
+        return cls(
+            rows=rows,
+            n_rows=n_rows,
+            rows_per_worker=rows_per_worker,
+            steps_per_epoch=steps_per_epoch,
+            steps_per_check=min(steps_per_epoch, schedule.check_every),
+            n_steps=schedule.count_steps(steps_per_epoch),
+        )
 
 
 @dataclass(frozen=True)
@@ -75,13 +103,8 @@ class _StageRun:
     ) -> None:
         self.network, self.stage, self.data, self.context = network, stage, data, context
         self.index = index
-        self.rows, n_rows = data.train, data.n_train
-        if stage.with_unlabelled and data.unlabelled:
-            self.rows, n_rows = data.unlabelled, data.n_unlabelled
-        self.rows_per_worker = max(1, stage.schedule.batch_size // context.world.size)
-        steps_per_epoch = -(-(n_rows // context.world.size) // self.rows_per_worker)
-        self.steps_per_check = min(steps_per_epoch, stage.schedule.check_every)
-        self.pace = Pace(stage, context, steps_per_epoch=steps_per_epoch, n_val=data.n_val)
+        self.plan = plan = Plan.of(stage, data, context.world)
+        self.pace = Pace(stage, context, steps_per_epoch=plan.steps_per_epoch, n_val=data.n_val)
         self.best: _Best | None = None
         self.stopped_by: StoppedBy = "budget"
         self.history: list[dict[str, float | str]] = []
@@ -92,30 +115,20 @@ class _StageRun:
         network.requires_grad_(False).eval()
         if stage.before:
             stage.before(network, self.data.train, world)
-        trained = (
-            nn.ModuleList(map(network.get_submodule, stage.trains)).requires_grad_(True).train()
-        )
-        optimizer = torch.optim.AdamW(
-            trained.parameters(), weight_decay=stage.schedule.weight_decay, fused=True
-        )
-        objective = world.wrap(_Objective(network, stage))
-        torch.manual_seed(self._seed(0, world.rank))  # for dropout
-        recent: list[Tensor] = []  # kept on the device: reading a loss would wait for its step
-        for batch in self._batches():
-            draws = Draws(world, seed=self._seed(1, pace.step), n_rows=len(batch))
-            losses = objective(batch.to(world.device), draws)
-            optimizer.param_groups[0]["lr"] = pace.lr
-            optimizer.zero_grad()
-            torch.stack(list(losses.terms.values())).sum().backward()
-            optimizer.step()
-            recent.append(torch.stack([*losses.terms.values(), *losses.notes.values()]).detach())
+        rows = feed(self.plan.rows, network, stage, world)
+        val = feed(self.data.val, network, stage, world)
+        stepper = make_stepper(network, stage, world, seconds_left=pace.seconds_left)
+        torch.manual_seed(self._seed(0, world.rank))  # for dropout outside the kernels
+        recent: list[Tensor] = []
+        for batch in self._batches(rows):
+            recent.append(stepper.step(batch, seed=self._seed(1, pace.step), lr=pace.lr))
             pace.advance()
-            if pace.step % self.steps_per_check == 0 or pace.share_done == 1:
-                self._record(losses, recent)
+            if pace.step % self.plan.steps_per_check == 0 or pace.share_done == 1:
+                self._record(stepper, recent)
                 recent.clear()
-                if not self._check():
+                if not self._check(val):
                     break
-                trained.train()
+                stepper.trained.train()
             elif pace.step % STEPS_PER_REPORT == 0:
                 self._report()
         if self.best:
@@ -125,29 +138,29 @@ class _StageRun:
         entropy = [self.context.seed, self.index, purpose, count]
         return int(np.random.SeedSequence(entropy).generate_state(1)[0])
 
-    def _batches(self) -> Iterator[Batch]:
+    def _batches(self, rows: Rows) -> Iterator[Batch]:
         for epoch in itertools.count():
-            yield from self.rows.batches(self.rows_per_worker, shuffle_seed=self._seed(2, epoch))
+            yield from rows.batches(self.plan.rows_per_worker, shuffle_seed=self._seed(2, epoch))
 
-    def _record(self, losses: Losses, recent: list[Tensor]) -> None:
+    def _record(self, stepper: Stepper, recent: list[Tensor]) -> None:
         world = self.context.world
         means = (world.sum(torch.stack(recent).mean(dim=0)) / world.size).tolist()
-        figures = dict(zip([*losses.terms, *losses.notes], means, strict=True))
-        for key in losses.notes:
+        figures = dict(zip([*stepper.terms, *stepper.notes], means, strict=True))
+        for key in stepper.notes:
             self.notes[key] += figures[key] * len(recent)
         self.history.append({"stage": self.stage.name, "step": self.pace.step, **figures})
 
-    def _check(self) -> bool:
+    def _check(self, val: Rows) -> bool:
         """Validate, and say whether to go on. All workers see the same figures, so they agree."""
         goes_on = self.pace.share_done < 1
-        if not all(parameter.isfinite().all() for parameter in self.network.parameters()):
+        if not torch.stack([p.sum() for p in self.network.parameters()]).isfinite().all():
             return self._diverged()
         if self.stage.stop_on == "budget":
             return goes_on
 
         started, preprocessor = time.time(), self.data.preprocessor
         predictions = predict_rows(
-            self.network.eval().predict, self.data.val, preprocessor, self.context.world
+            self.network.eval().predict, val, preprocessor, self.context.world
         )
         self.pace.seconds_per_prediction = (time.time() - started) / self.data.n_val
         if not np.isfinite(predictions.values).all():

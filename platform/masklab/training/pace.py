@@ -15,10 +15,9 @@ class Pace:
     """Short of time, the whole schedule is compressed, so that a cosine still ends at zero."""
 
     def __init__(self, stage: Stage, context: Context, *, steps_per_epoch: int, n_val: int) -> None:
-        schedule = stage.schedule
         self._stage, self._context = stage, context
         self._first: tuple[int, float] | None = None  # the first step timed, and when it ended
-        self._n_steps = min(schedule.epochs * steps_per_epoch, schedule.max_steps or math.inf)
+        self._n_steps = stage.schedule.count_steps(steps_per_epoch)
         self._n_rows_to_predict = n_val + context.n_rows_after if stage.stop_on == "metric" else 0
         self._by_clock = 0.0
         self.seconds_per_prediction: float | None = None
@@ -36,6 +35,10 @@ class Pace:
             return schedule.lr
         warm_up = min(1.0, (self.share_done + 1 / self._n_steps) / WARM_UP)
         return schedule.lr * warm_up * (1 + math.cos(math.pi * self.share_done)) / 2
+
+    def seconds_left(self, per_step: float) -> float:
+        by_clock = (self._context.deadline or math.inf) - time.time()
+        return min((self._n_steps - self.step) * per_step, by_clock * self._stage.time_share)
 
     def advance(self) -> None:
         self.step += 1

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 
 from masklab.data.rows import Batch, Rows
 from masklab.data.schema import Schema
+from masklab.nn import kernels
+from masklab.training.hardware import PIECE_BYTES, Precision
 from masklab.training.world import Draws, World
 
 Decay = Literal["constant", "cosine"]
@@ -30,11 +32,33 @@ class Network(nn.Module):
             return mean_over_rows((output[:, 0] - batch.y).square(), batch)
         return mean_over_rows(F.cross_entropy(output, batch.y, reduction="none"), batch)
 
+    def repeated_blocks(self) -> list[nn.Module]:
+        """They size the pieces of a batch on a CPU, and are compiled on a GPU."""
+        return []
+
+    def outputs(self, batch: Batch) -> Tensor:
+        """`forward`, as prediction runs it: a large net takes the batch `in_pieces`."""
+        return self(batch)
+
     @torch.no_grad()
     def predict(self, batch: Batch) -> np.ndarray:
-        output = self(batch.to(next(self.parameters()).device))
+        """In float32 on any device, so that a model scores as it did in validation."""
+        with kernels.in_use():
+            output = self.outputs(batch.to(next(self.parameters()).device))
         values: Tensor = output[:, 0] if self.is_regression else output.softmax(dim=1)
         return values.cpu().numpy()
+
+
+@torch.no_grad()
+def in_pieces(work: Callable[[Batch], Tensor], batch: Batch, *, widest: int) -> Tensor:
+    """`work(batch)` by the kernels, and on a CPU in pieces. `widest` is a cell's floats."""
+    n_rows = max(1, len(batch))
+    if batch.missing.is_cpu:
+        row_bytes = 4 * widest * batch.missing.shape[1]
+        n_rows = max(1, PIECE_BYTES // 2 // row_bytes) * torch.get_num_threads()
+    with kernels.in_use():
+        starts = range(0, max(1, len(batch)), n_rows)
+        return torch.cat([work(batch.take(slice(start, start + n_rows))) for start in starts])
 
 
 def mean_over_rows(losses: Tensor, batch: Batch) -> Tensor:
@@ -57,6 +81,11 @@ class Schedule:
     max_steps: int | None
     check_every: int  # steps between validations, where an epoch is longer
     patience: int  # validations without a new best
+    precision: Precision = "fp32"
+
+    def count_steps(self, steps_per_epoch: int) -> int:
+        n_steps = self.epochs * steps_per_epoch
+        return min(n_steps, self.max_steps or n_steps)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,3 +98,7 @@ class Stage:
     with_unlabelled: bool = False  # whether rows without a target join in; batches then have no y
     time_share: float = 1.0  # of what is left, under a deadline
     before: Callable[[Any, Rows, World], None] | None = None  # sees the training rows
+    # The loss is a mean over rows, keeps no state and never reads a tensor's value. Only then may
+    # a batch be taken in pieces, and a step be replayed as a CUDA graph.
+    rowwise: bool = False
+    frozen: Callable[[Any, Batch], Tensor] | None = None  # gives `batch.features`, once if they fit

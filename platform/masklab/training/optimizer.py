@@ -1,0 +1,48 @@
+"""AdamW as one fused call."""
+
+import torch
+from torch import nn
+from torch.optim.adamw import adamw
+
+
+class AdamW:
+    """`torch.optim.AdamW(fused=True)`, whose first use would import PyTorch's compiler for seconds.
+
+    The rate and the step counts are tensors on the device, so a CUDA graph can replay `step`.
+    """
+
+    def __init__(self, parameters: list[nn.Parameter], *, weight_decay: float) -> None:
+        self.parameters, self.weight_decay = parameters, weight_decay
+        device = parameters[0].device
+        self.lr = torch.zeros((), device=device)
+        self._states = [
+            (torch.zeros_like(p), torch.zeros_like(p), torch.zeros((), device=device))
+            for p in parameters
+        ]
+
+    def zero_grad(self) -> None:
+        for parameter in self.parameters:
+            parameter.grad = None
+
+    @torch.no_grad()
+    def step(self) -> None:
+        pairs = zip(self.parameters, self._states, strict=True)
+        reached = [(p, p.grad, *state) for p, state in pairs if p.grad is not None]
+        parameters, gradients, means, squares, steps = map(list, zip(*reached, strict=True))
+        adamw(
+            parameters,
+            gradients,
+            means,
+            squares,
+            [],
+            steps,
+            fused=True,
+            capturable=self.lr.is_cuda,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.999,
+            lr=self.lr,
+            weight_decay=self.weight_decay,
+            eps=1e-8,
+            maximize=False,
+        )
