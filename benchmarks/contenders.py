@@ -171,7 +171,7 @@ def ft_transformer(task: Task, preprocessor: Preprocessor, batches: Iterator[Bat
 
 def matrix_multiply(task: Task, _: Preprocessor, batches: Iterator[Batch]) -> None:
     """One product for each batch, in the precision that masklab chooses for the task."""
-    lower = task.trains and uses_bf16("auto", torch.device(task.device), ENDLESS)
+    lower = task.trains and uses_bf16("auto", torch.device(task.device), torch.nn.Identity())
     dtype = torch.bfloat16 if lower else torch.float32
     a, b, out = torch.randn(3, task.side, task.side, device=task.device, dtype=dtype)
     for _batch in batches:

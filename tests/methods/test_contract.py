@@ -157,7 +157,6 @@ def test_a_run_id_ignores_spelling_and_restated_defaults(dataset):
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 @pytest.mark.parametrize("method", NETS)
 def test_a_net_trains_on_a_gpu_and_predicts_alike_on_a_cpu(dataset, method):
     from masklab.data.rows import MemoryRows

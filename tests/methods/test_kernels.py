@@ -18,6 +18,12 @@ from masklab.nn.kernels.build import build, built
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="no C compiler")
 
 
+@pytest.fixture(autouse=True)
+def one_thread():
+    """With more, a build without OpenMP stands aside."""
+    torch.set_num_threads(1)
+
+
 def factors(noise, layer, shape):
     out = torch.empty(shape)
     sizes = map(ctypes.c_long, (layer, *shape))
@@ -64,9 +70,9 @@ def compare(is_swiglu, n_rows, n_cells, n_heads, d_head, d_hidden, dropout, thre
 
     exact = copy.deepcopy(blocks).double()
     repeat_dropout(exact, dropout)
-    before = torch.get_num_threads()
     try:
-        torch.set_num_threads(threads)
+        torch.set_num_threads(threads if built().threaded else 1)
+        torch._C._set_deterministic_algorithms(True)  # new memory is NaN, so a stray read shows
         with kernels.in_use(seed=5):
             ours = results(blocks, tokens)
         with kernels.in_use(seed=5), torch.no_grad():
@@ -75,7 +81,7 @@ def compare(is_swiglu, n_rows, n_cells, n_heads, d_head, d_hidden, dropout, thre
             out = run_blocks(blocks.requires_grad_(False), tokens, *masks)
             assert torch.equal(torch.autograd.grad(out, tokens, d_out)[0], ours[1])
     finally:
-        torch.set_num_threads(before)
+        torch._C._set_deterministic_algorithms(False)
     assert "WithGradient" in ours[0].grad_fn.name()
     for got, wanted in zip(ours, results(exact, tokens.double()), strict=True):
         scale = max(1, wanted.abs().max().item())
@@ -142,6 +148,15 @@ def test_a_row_has_the_same_dropout_on_any_worker():
 def test_outside_a_fit_the_blocks_are_ordinary_pytorch():
     out = run_blocks(make_blocks(False, 1, 4, 4, 0), torch.randn(1, 2, 7))
     assert "LayerNorm" in out.grad_fn.name()
+
+
+def test_unlike_blocks_and_tokens_of_another_width_are_left_to_pytorch():
+    blocks = make_blocks(False, 1, 4, 4, 0)
+    with kernels.in_use():
+        for other in (make_blocks(False, 1, 4, 9, 0)[0], torch.nn.LayerNorm(7)):
+            assert "LayerNorm" in run_blocks([*blocks, other], torch.randn(1, 2, 7)).grad_fn.name()
+        with pytest.raises(RuntimeError, match="cannot be multiplied"):
+            run_blocks(blocks, torch.randn(1, 2, 8))
 
 
 def test_a_compiler_that_is_absent_or_fails_leaves_a_reason():

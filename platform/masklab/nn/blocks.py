@@ -24,7 +24,12 @@ class SwiGLUBlock(nn.Module):
         self.dropout = nn.Dropout(dropout)
         self.narrow = nn.Linear(d_hidden, d_token)
         self.design = Design(
-            is_swiglu=True, n_heads=n_heads, d_head=d_token // n_heads, d_hidden=d_hidden, eps=1e-5
+            is_swiglu=True,
+            d_token=d_token,
+            n_heads=n_heads,
+            d_head=d_token // n_heads,
+            d_hidden=d_hidden,
+            eps=1e-5,
         )
 
     def feed_forward_layers(self) -> Iterable[nn.Module]:
@@ -51,7 +56,12 @@ class PostNormBlock(nn.Module):
         self.hidden_norm = nn.LayerNorm(d_token, eps=1e-6)
         self.dropout = nn.Dropout(dropout)
         self.design = Design(
-            is_swiglu=False, n_heads=n_heads, d_head=d_head, d_hidden=d_hidden, eps=1e-6
+            is_swiglu=False,
+            d_token=d_token,
+            n_heads=n_heads,
+            d_head=d_head,
+            d_hidden=d_hidden,
+            eps=1e-6,
         )
 
     def feed_forward_layers(self) -> Iterable[nn.Module]:
@@ -69,9 +79,9 @@ def run_blocks(
     missing: Tensor | None = None,
     masked: Collection[int] = (),
 ) -> Tensor:
-    """Blocks of one design in turn. In those numbered `masked`, missing cells cannot be read."""
+    """The blocks in turn. In those numbered `masked`, missing cells cannot be read."""
     blocks = list(blocks)
-    if blocks and kernels.can_take(tokens):
+    if kernels.can_take(tokens) and _are_alike(blocks, tokens):
         return run_stack(
             blocks[0].design,
             tokens,
@@ -83,6 +93,14 @@ def run_blocks(
     for index, block in enumerate(blocks):
         tokens = block(tokens, missing=missing) if index in masked else block(tokens)
     return tokens
+
+
+def _are_alike(blocks: list[Any], tokens: Tensor) -> bool:
+    """The kernels check no sizes, and know no other blocks."""
+    if not blocks or any(type(block) not in (SwiGLUBlock, PostNormBlock) for block in blocks):
+        return False
+    kinds = {(block.design, block.dropout.p * block.training) for block in blocks}
+    return len(kinds) == 1 and tokens.shape[2:] == (blocks[0].design.d_token,)
 
 
 def _weights(block: Any) -> list[Tensor]:

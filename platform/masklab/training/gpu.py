@@ -1,6 +1,7 @@
 """Steps on a GPU: replayed as a CUDA graph, and compiled, wherever that is measured to pay."""
 
 import time
+import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from masklab.data.rows import Batch
+from masklab.nn.kernels.build import is_switched_off
 from masklab.training.stage import Network, Stage
 from masklab.training.step import Stepper
 from masklab.training.world import Draws, World
@@ -48,6 +50,17 @@ def compiled(forwards: dict[nn.Module, Callable[..., Tensor]]) -> Iterator[None]
             del vars(block)["forward"]
 
 
+@contextmanager
+def refusing_to_wait() -> Iterator[None]:
+    """Raises where the host would wait for the GPU. In a capture, that would spoil later steps."""
+    with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
 class GpuStepper(Stepper):
     """`seconds_left` gives the stage's remaining time from the time of one step."""
 
@@ -63,7 +76,7 @@ class GpuStepper(Stepper):
         self._improving: Iterator[None] = iter(())
 
     def step(self, batch: Batch, *, seed: int, lr: float) -> Tensor:
-        if not self._n_rows and self.stage.rowwise:
+        if not self._n_rows and self.stage.rowwise and not is_switched_off():
             self._n_rows, self._improving = len(batch), self._improve(batch)
         if len(batch) != self._n_rows:
             return super().step(batch, seed=seed, lr=lr)
@@ -78,6 +91,9 @@ class GpuStepper(Stepper):
         if len(self._queued) > STEPS_AHEAD:
             self._queued.popleft().synchronize()
         return figures
+
+    def choices(self) -> dict[str, float]:
+        return super().choices() | {"cuda_graph": bool(self.graph), "compiled": bool(self.forwards)}
 
     def _improve(self, batch: Batch) -> Iterator[None]:
         """Each `yield` lets one real step run."""
@@ -129,12 +145,12 @@ class GpuStepper(Stepper):
         try:
             with compiled(self.forwards):
                 # Libraries set themselves up, and the draws get their memory, outside the graph.
-                with torch.cuda.stream(stream):
+                with torch.cuda.stream(stream), refusing_to_wait():
                     self.accumulate(inputs, draws)
                 self.optimizer.zero_grad()
                 with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
                     figures = self.update(inputs, draws)
-        except torch.OutOfMemoryError:
+        except RuntimeError:  # it needs more memory than there is, or waits for the GPU
             return
         finally:
             torch.cuda.current_stream().wait_stream(stream)

@@ -10,6 +10,7 @@ from typing import Literal
 
 import psutil
 import torch
+from torch import nn
 
 from masklab.training.world import World
 
@@ -19,7 +20,8 @@ MIB = 2**20
 # Of activations, for each block and CPU thread. Smaller pieces of a batch pay for more Python and
 # more sums of gradients, and larger ones for memory that the allocator does not keep.
 PIECE_BYTES = 32 * MIB
-LEAST_BF16_WEIGHTS = 250_000  # in a smaller net, a CPU spends on casts what the products save
+MOST_ROWS = 16_384  # in a piece: the indices of a GPU's attention kernels overflow with many more
+LEAST_BF16_WEIGHTS = 2_000_000  # in linear layers; a smaller net keeps to the float32 kernels
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 _CGROUPS = [
     ("/sys/fs/cgroup", "memory.max", "memory.current", "inactive_file"),
@@ -32,7 +34,7 @@ _CGROUPS = [
 ]
 
 
-def uses_bf16(precision: Precision, device: torch.device, n_weights: int) -> bool:
+def uses_bf16(precision: Precision, device: torch.device, trained: nn.Module) -> bool:
     """`auto` never has bfloat16 emulated, which is several times slower than float32."""
     if precision != "auto":
         return precision == "bf16"
@@ -40,6 +42,7 @@ def uses_bf16(precision: Precision, device: torch.device, n_weights: int) -> boo
         return torch.cuda.get_device_capability(device)[0] >= 8
     features = torch.cpu.get_capabilities()
     is_native = any(features.get(name) for name in ("amx_bf16", "avx512_bf16"))
+    n_weights = sum(m.weight.numel() for m in trained.modules() if isinstance(m, nn.Linear))
     return device.type == "cpu" and is_native and n_weights >= LEAST_BF16_WEIGHTS
 
 

@@ -47,9 +47,7 @@ def train(network: Network, stages: list[Stage], data: TuningData, context: Cont
         validation=last.best.predictions,
         predict_seconds=(last.pace.seconds_per_prediction or 0.0) * data.n_val,
         history=[entry for run in runs for entry in run.history],
-        diagnostics={
-            key: total / run.pace.step for run in runs for key, total in run.notes.items()
-        },
+        diagnostics={key: figure for run in runs for key, figure in run.diagnostics.items()},
     )
 
 
@@ -109,6 +107,7 @@ class _StageRun:
         self.stopped_by: StoppedBy = "budget"
         self.history: list[dict[str, float | str]] = []
         self.notes: dict[str, float] = defaultdict(float)  # sums over all steps
+        self.diagnostics: dict[str, float] = {}
 
     def run(self) -> None:
         network, stage, world, pace = self.network, self.stage, self.context.world, self.pace
@@ -131,6 +130,8 @@ class _StageRun:
                 stepper.trained.train()
             elif pace.step % STEPS_PER_REPORT == 0:
                 self._report()
+        self.diagnostics = {key: total / pace.step for key, total in self.notes.items()}
+        self.diagnostics |= {f"{stage.name}_{k}": float(x) for k, x in stepper.choices().items()}
         if self.best:
             network.load_state_dict(self.best.weights)
 
@@ -162,7 +163,9 @@ class _StageRun:
         predictions = predict_rows(
             self.network.eval().predict, val, preprocessor, self.context.world
         )
-        self.pace.seconds_per_prediction = (time.time() - started) / self.data.n_val
+        # Kept features make later validations quick, but no other rows.
+        if not (self.stage.frozen and self.pace.seconds_per_prediction):
+            self.pace.seconds_per_prediction = (time.time() - started) / self.data.n_val
         if not np.isfinite(predictions.values).all():
             return self._diverged()
         metric = preprocessor.schema.metric

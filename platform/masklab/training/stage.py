@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from masklab.data.rows import Batch, Rows
 from masklab.data.schema import Schema
 from masklab.nn import kernels
-from masklab.training.hardware import PIECE_BYTES, Precision
+from masklab.training.hardware import MOST_ROWS, PIECE_BYTES, Precision
 from masklab.training.world import Draws, World
 
 Decay = Literal["constant", "cosine"]
@@ -51,11 +51,9 @@ class Network(nn.Module):
 
 @torch.no_grad()
 def in_pieces(work: Callable[[Batch], Tensor], batch: Batch, *, widest: int) -> Tensor:
-    """`work(batch)` by the kernels, and on a CPU in pieces. `widest` is a cell's floats."""
-    n_rows = max(1, len(batch))
-    if batch.missing.is_cpu:
-        row_bytes = 4 * widest * batch.missing.shape[1]
-        n_rows = max(1, PIECE_BYTES // 2 // row_bytes) * torch.get_num_threads()
+    """`work(batch)` by the kernels, in bounded memory. `widest` is a cell's most floats."""
+    n_rows = max(1, PIECE_BYTES // (4 * widest * batch.missing.shape[1]))
+    n_rows = min(MOST_ROWS, n_rows * (torch.get_num_threads() if batch.missing.is_cpu else 8))
     with kernels.in_use():
         starts = range(0, max(1, len(batch)), n_rows)
         return torch.cat([work(batch.take(slice(start, start + n_rows))) for start in starts])

@@ -41,10 +41,11 @@ class Stepper:
         weights = list(self.trained.requires_grad_(True).train().parameters())
         self.optimizer = AdamW(weights, weight_decay=stage.schedule.weight_decay)
         self.n_weights = sum(weight.numel() for weight in weights)
-        self.bf16 = hardware.uses_bf16(stage.schedule.precision, world.device, self.n_weights)
+        self.bf16 = hardware.uses_bf16(stage.schedule.precision, world.device, self.trained)
         self.rows_per_piece: int | None = None  # measured on the first batch
         self.terms: list[str] = []  # the names of a step's figures: these, then the notes
         self.notes: list[str] = []
+        self._most_pieces = 1
         self._objective = world.wrap(_Objective(network, stage))
 
     def step(self, batch: Batch, *, seed: int, lr: float) -> Tensor:
@@ -66,6 +67,7 @@ class Stepper:
         """Leave the whole batch's gradient in the weights."""
         self.optimizer.zero_grad()
         pieces, figures = self.pieces(batch), []
+        self._most_pieces = max(self._most_pieces, len(pieces))
         for rows in pieces:
             # Workers exchange gradients once, after their last piece.
             is_quiet = self.world.size > 1 and rows is not pieces[-1]
@@ -87,6 +89,10 @@ class Stepper:
         n_pieces = -(-len(batch) // self.rows_per_piece)
         edges = [len(batch) * index // n_pieces for index in range(n_pieces + 1)]
         return [slice(*pair) for pair in itertools.pairwise(edges)]
+
+    def choices(self) -> dict[str, float]:
+        """What was chosen for this device, for the run's record."""
+        return {"bf16": self.bf16, "pieces": self._most_pieces}
 
     def rehearse(self, batch: Batch) -> Tensor:
         """The loss, on this worker alone."""
@@ -117,7 +123,7 @@ class Stepper:
             room = hardware.PIECE_BYTES * max(1, len(self.network.repeated_blocks()))
             room = max(room, PIECE_OVER_WEIGHTS * 4 * self.n_weights)
             n_rows = min(n_rows, max(1, room // per_row) * torch.get_num_threads())
-        return max(1, n_rows)
+        return max(1, min(n_rows, hardware.MOST_ROWS))
 
     def _bytes_kept(self, batch: Batch) -> int:
         """What the forward pass holds for the backward one."""

@@ -25,9 +25,13 @@ class Build:
     fault: str = ""  # why there is no library
 
 
+def is_switched_off() -> bool:
+    return os.environ.get("MASKLAB_KERNELS") == "off"
+
+
 @cache
 def built() -> Build:
-    if os.environ.get("MASKLAB_KERNELS") == "off":
+    if is_switched_off():
         return Build(None, fault="MASKLAB_KERNELS is off")
     return build(shlex.split(os.environ.get("CC") or "cc"))
 

@@ -19,6 +19,7 @@ class Design:
     """What the blocks of a stack have in common."""
 
     is_swiglu: bool  # and pre-norm; else ReLU and post-norm
+    d_token: int
     n_heads: int
     d_head: int
     d_hidden: int
@@ -50,7 +51,7 @@ def run_stack(
     masked: list[bool],
 ) -> Tensor:
     """`weights` are in the order of stack.c. `masked` says of each block if it heeds `missing`."""
-    n_rows, n_cells, d_token = tokens.shape
+    n_rows, n_cells, _ = tokens.shape
     if missing is not None:
         missing = missing.bool().expand(n_rows, n_cells).contiguous()
     stack = _Stack(
@@ -58,7 +59,6 @@ def run_stack(
         n_blocks=len(masked),
         n_rows=n_rows,
         n_cells=n_cells,
-        d_token=d_token,
         threads=max(1, min(torch.get_num_threads(), n_rows, tokens.numel() // FLOATS_PER_THREAD)),
         noise=next_noise(dropout),
         missing=None if missing is None else missing.data_ptr(),
