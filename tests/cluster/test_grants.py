@@ -11,6 +11,7 @@ import torch
 from masklab.experiments.scoring import score_test_rows
 from masklab.methods import catb, find_method
 from masklab.runs.fit import Here, Stopped, fit_here
+from masklab.training.world import World
 from support import ROOT, environment, fit_small, run_process, signal_frame, small_job, store_frame
 
 TREES = ["xgboost", "lightgbm", "catboost"]
@@ -57,9 +58,9 @@ def test_catboost_without_a_callback_stops_as_it_does_with_one(dataset, monkeypa
     assert (timed.status, timed.stopped_by) == ("done", "clock")
 
 
-def test_catboost_is_asked_nothing_that_a_gpu_refuses(monkeypatch):
-    monkeypatch.setenv("MASKLAB_GPU_SHARE", "0.25")
-    asked = catb._for_gpu({"rsm": 0.5, "border_count": 1024}, torch.device("cuda"))
+def test_catboost_is_asked_nothing_that_a_gpu_refuses():
+    world = World(device=torch.device("cuda"), gpu_share=0.25)
+    asked = catb._for_gpu({"rsm": 0.5, "border_count": 1024}, world)
     assert ("rsm" in asked, asked["border_count"], asked["devices"]) == (False, 255, "0")
     assert asked["gpu_ram_part"] < 0.25
 
@@ -68,10 +69,9 @@ def test_catboost_is_asked_nothing_that_a_gpu_refuses(monkeypatch):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
 @pytest.mark.parametrize("method", ["xgboost", "catboost"])
-def test_trees_train_on_a_gpu_and_predict_on_a_cpu(store, tmp_path, monkeypatch, method, task):
+def test_trees_train_on_a_gpu_and_predict_on_a_cpu(store, tmp_path, method, task):
     if not find_method(method).can_use_gpu():
         pytest.skip(f"this build of {method} has no CUDA")
-    monkeypatch.setenv("MASKLAB_GPU_SHARE", "0.5")  # so that it is put back
     dataset = store_frame(store, signal_frame(task), tmp_path)
     sampling = {"rsm": 0.5, "border_count": 1024} if method == "catboost" else {}
     record = Here(0.5).fit(small_job(dataset, method, **sampling), lambda _: None)

@@ -57,8 +57,8 @@ def test_a_job_sweeps_in_trial_actors_from_an_uploaded_copy(head):
     assert result.test["auc"] > 0.85
 
 
-def test_a_job_sweeps_on_ray_train_and_a_pruned_trial_frees_its_workers(head, tmp_path):
-    # The second trial learns nothing. The rerun after it needs the CPU that it held.
+def test_a_job_sweeps_on_ray_train_and_a_pruned_trial_hands_on_its_workers(head, tmp_path):
+    # The second trial learns nothing. The rerun after it needs the workers that it held.
     (tmp_path / "space.yaml").write_text("space: {lr: [0.008, 1e-9]}\nstart: {lr: 0.008}")
     settings = {"d_token": 16, "n_blocks": 1, "batch_size": 32, "epochs": 25, "patience": 25}
     flags = ["--workers", 1, "--seeds", 2, "--space", tmp_path / "space.yaml", *set_flags(settings)]

@@ -91,6 +91,8 @@ def test_poor_trials_are_pruned_and_failed_ones_recorded(dataset, tmp_path):
     status = {trial["config"]["lr"]: trial["status"] for trial in result["trials"]}
     assert (len(status), status[1e30]) == (8, "failed")
     assert "pruned" in status.values()
+    timed = [trial for trial in result["trials"] if trial["status"] != "failed"]
+    assert all(0 < trial["fit_seconds"] <= trial["seconds"] for trial in timed)
     assert result["best"]["config"]["lr"] in (0.008, 0.009)
     assert (result["test"], len(result["models"])) == (None, 1)
     assert len((dataset.store / "records").files(".json")) == 8
@@ -142,6 +144,7 @@ def test_two_streaming_workers_score_each_row_once_and_stay_on_loopback(
     result = run_process([*sealed, *trace, *words], env=plain).json
     assert result["validation"]["auc"] > 0.9
     assert result["steps"] == 26
+    assert result["wait_seconds"] > 0
     scored = (Location(str(Path(result["model"]).parent)) / "validation.parquet").read_table()
     assert scored["masklab_row"] == pa.concat_tables(dataset.shards("val"))["masklab_row"]
     addresses = re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', (tmp_path / "trace").read_text())

@@ -14,6 +14,7 @@ from masklab.data.splits import fold_splits
 from masklab.experiments import budget
 from masklab.experiments.results import SweepResult
 from masklab.experiments.scoring import score_test_rows
+from masklab.training.world import World
 from support import InlineRunner, fit_small, set_flags, signal_frame
 
 QUICK = ["--trials", 1, "--seeds", 2, *set_flags({"rounds": 10})]
@@ -22,6 +23,9 @@ QUICK = ["--trials", 1, "--seeds", 2, *set_flags({"rounds": 10})]
 class RunnerWithoutRay(InlineRunner):
     def warm_up(self):
         return True
+
+    def call_one(self, function):
+        return function(World())
 
     def close(self):
         pass

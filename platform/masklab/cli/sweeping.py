@@ -8,6 +8,7 @@ from typing import Any
 
 from masklab.cli.console import bar, complain, say, working
 from masklab.cli.datasets import introduce, preprocess
+from masklab.cli.forecasts import forecast_sweep
 from masklab.cli.placing import place_method
 from masklab.cluster.placement import Placement, choose_gpus
 from masklab.cluster.site import Site, open_site
@@ -123,8 +124,12 @@ def _sweep_in_turn(
         with closing(RayRunner(placement, scratch, methods=methods, first=job)) as runner:
             for request in requests:
                 try:
-                    runner.warm_up()
+                    is_up = runner.warm_up()
                     timed = replace(request, minutes=next(shares))
+                    if is_up:  # else the cluster is still growing, and nothing can be measured
+                        forecast_sweep(
+                            replace(timed, dataset=folds[0]), placement, len(folds), runner.call_one
+                        )
                     results.append(_sweep_one(timed, folds, placement, runner))
                 except MaskLabError as error:
                     results.append(error)

@@ -1,9 +1,10 @@
 """The `train` command."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 
 from masklab.cli.console import bar, say, show, show_json, working
 from masklab.cli.datasets import introduce, open_dataset, preprocess
+from masklab.cli.forecasts import forecast_run
 from masklab.cli.placing import place_method
 from masklab.cluster.placement import Placement, choose_gpus
 from masklab.cluster.site import Site, open_site
@@ -95,15 +96,21 @@ def _run(job: Job, site: Site, placement: Placement) -> RunRecord:
             update(progress.share_done, progress.stage + best)
 
         if not (placement.workers or site.address):
-            return Here(placement.gpus).fit(job, report)
+            here = Here(placement.gpus)
+            forecast_run(job, placement, here.call)
+            return here.fit(job, report)
         say(f"It runs {placement}.")
         with site.ray(job.dataset.store, [placement], dashboard=False) as (scratch, _):
             if placement.workers:
                 from masklab.cluster.crew import Crew
 
                 with closing(Crew(placement, scratch)) as crew:
+                    with suppress(Exception):  # the run meets it again, and records it
+                        crew.load(job)
+                    forecast_run(job, placement, crew.call)
                     return crew.fit(job, report)
             from masklab.cluster.runner import RayRunner
 
             with closing(RayRunner(placement, scratch)) as runner:
+                forecast_run(job, placement, runner.call_one)
                 return runner.fit([job], report=report)[0]

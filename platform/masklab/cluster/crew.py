@@ -84,6 +84,8 @@ class Crew:
         if self._placement.keeps_rows:
             self.call_with_rows(lambda *_: None, job)
         else:
+            self.start()
+            self._dealer.prepare(job)
             self.call(lambda _: None)
 
     def close(self) -> None:

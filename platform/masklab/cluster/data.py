@@ -31,21 +31,44 @@ class Dealer:
     def __init__(self, placement: Placement) -> None:
         self._placement = placement
         self._kept: set[tuple[str, str]] = set()  # by folder and part
+        self._ahead: dict[str, list[dict[str, Share]]] = {}  # by attempt
+
+    def prepare(self, job: Job) -> None:
+        """Start the processes that the job's streams need, while its workers are starting too."""
+        _start_ray_data()
+        self._ahead = {job.attempt: self._share(job)}
 
     def deal(self, job: Job) -> list[dict[str, Share]]:
+        """One entry for each worker, which must get it."""
+        shares, self._ahead = self._ahead.get(job.attempt) or self._share(job), {}
+        folder = job.encoded.folder.uri
+        self._kept = {(folder, part) for part in job.parts if self._keeps(job, part)}
+        return shares
+
+    def _keeps(self, job: Job, part: str) -> bool:
+        if part != "val":
+            return self._placement.keeps_rows
+        # They are read many times an epoch.
+        return self._placement.can_keep(job.dataset.rows["val"] * len(job.dataset.schema.features))
+
+    def _share(self, job: Job) -> list[dict[str, Share]]:
         """Rows to train on are shared equally, for equal steps. That drops rows, so "val" isn't."""
-        placement, folder = self._placement, job.encoded.folder.uri
-        n_val_cells = job.dataset.rows["val"] * len(job.dataset.schema.features)
-        keeps = dict.fromkeys(job.parts, placement.keeps_rows)
-        keeps["val"] = placement.can_keep(n_val_cells)  # they are read many times an epoch
-        shares: list[dict[str, Share]] = [dict.fromkeys(keeps) for _ in range(placement.workers)]
-        for part, keep in keeps.items():
-            if (folder, part) not in self._kept:
-                splits = (_read_once if keep else _stream)(job, part, placement.workers)
+        n_workers = self._placement.workers
+        shares: list[dict[str, Share]] = [dict.fromkeys(job.parts) for _ in range(n_workers)]
+        for part in job.parts:
+            if (job.encoded.folder.uri, part) not in self._kept:
+                splits = (_read_once if self._keeps(job, part) else _stream)(job, part, n_workers)
                 for share, split in zip(shares, splits, strict=True):
                     share[part] = split
-        self._kept = {(folder, part) for part, keep in keeps.items() if keep}
         return shares
+
+
+def _start_ray_data() -> None:
+    """Its own actors start with its first work: better now, than with a worker waiting for rows."""
+    import ray.data
+
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+    ray.data.range(1).materialize()
 
 
 def _dataset(job: Job, part: str, *, shuffled: bool) -> ray.data.Dataset:

@@ -101,6 +101,9 @@ class RayRunner:
         scorers = [partial(_score, dataset, record, self.threads) for record in records]
         return self.call(scorers, "Scoring the test rows")
 
+    def call_one(self, function: Callable[[World], T]) -> T:
+        return self.call([function], "A worker")[0]
+
     def call(self, functions: Sequence[Callable[[World], T]], purpose: str) -> list[T]:
         """Each function on the workers of any one slot. The results are the first worker's."""
         slots = self._slots

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from ray import tune
@@ -10,6 +11,7 @@ from masklab.cluster.crew import Crew
 from masklab.cluster.placement import Placement
 from masklab.cluster.trial import Trial
 from masklab.methods import find_method
+from masklab.nn.kernels.build import built
 from masklab.runs.fit import Here, Job
 from masklab.runs.threads import limit_threads_with_torch
 from masklab.storage import Location
@@ -22,6 +24,12 @@ LISTENING_SECONDS = 1.0  # under a deadline, how soon an order to stop is heard
 STOPPING_SECONDS = 1.5
 
 
+def _import(methods: list[str], world: World) -> None:
+    for name in methods:
+        if find_method(name).distributed and world.device.type == "cpu":
+            built()
+
+
 class Slot(tune.Trainable):
     """It trains by itself, or leads Ray Train workers. Each search borrows it as a trial actor."""
 
@@ -32,10 +40,9 @@ class Slot(tune.Trainable):
 
     def warm_up(self, methods: list[str], job: Job | None) -> None:
         """Import what the methods need, and read the rows of the job that comes first."""
-        for name in methods:
-            find_method(name)
         if job:
             self._host.load(job)
+        self._host.call(partial(_import, methods))
 
     def begin(self, job: Job, *, is_judged: bool = False) -> None:
         self.cleanup()

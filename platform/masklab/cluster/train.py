@@ -40,12 +40,15 @@ def run_on_workers(
 def run_trainer(serve: Callable[[World], None], placement: Placement, scratch: Location) -> None:
     """Returns when `serve` has on every worker."""
 
+    gpu_share = placement.gpus or 1
+
     def start() -> None:
         from masklab.training.world import World
 
         context = ray.train.get_context()
         rank, size = context.get_world_rank(), context.get_world_size()
-        serve(World(rank=rank, size=size, device=ray.train.torch.get_device()))
+        device = ray.train.torch.get_device()
+        serve(World(rank=rank, size=size, device=device, gpu_share=gpu_share))
 
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)  # a failure is told by its record
     on_loopback = os.environ.get("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER") == "0"

@@ -16,7 +16,8 @@ from pydantic import Field
 
 from masklab.data.preprocessing import GAP, Preprocessor
 from masklab.data.rows import Batch
-from masklab.methods.trees import Matrix, Referee, TreeConfig, TreeMethod, features, gpu_share
+from masklab.methods.trees import Matrix, Referee, TreeConfig, TreeMethod, features
+from masklab.training.world import World
 
 GPU_BORDERS = 255
 PROBE_ROUNDS = 30
@@ -134,11 +135,11 @@ def _boost_unwatched(
     return booster
 
 
-def _for_gpu(parameters: dict[str, Any], device: torch.device) -> dict[str, Any]:
+def _for_gpu(parameters: dict[str, Any], world: World) -> dict[str, Any]:
     return {key: value for key, value in parameters.items() if key != "rsm"} | {
         "task_type": "GPU",
-        "devices": str(device.index or 0),  # else it takes all that it sees
-        "gpu_ram_part": 0.85 * gpu_share(),  # it claims this much at the start
+        "devices": str(world.device.index or 0),  # else it takes all that it sees
+        "gpu_ram_part": 0.85 * world.gpu_share,  # it claims this much at the start
         "border_count": min(parameters["border_count"], GPU_BORDERS),
     }
 
@@ -172,8 +173,8 @@ class CatBoost(TreeMethod[CatBoostConfig]):
         if preprocessor.schema.task == "multiclass":  # a fold's training rows may lack a class
             parameters["classes_count"] = len(preprocessor.schema.classes)
         pools = [_pool(rows.x, preprocessor, threads, rows) for rows in (train, val)]
-        if (device := referee.context.world.device).type == "cuda":
-            booster = _boost_unwatched(_for_gpu(parameters, device), pools[0], pools[1], referee)
+        if (world := referee.context.world).device.type == "cuda":
+            booster = _boost_unwatched(_for_gpu(parameters, world), pools[0], pools[1], referee)
         else:
             booster = _boost_watched(parameters, pools[0], pools[1], referee)
         booster.shrink(referee.best_round)

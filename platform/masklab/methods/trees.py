@@ -1,10 +1,10 @@
 """What the boosted trees share: their matrices, their clock and their outcome."""
 
 import math
-import os
 import time
 from abc import abstractmethod
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import ClassVar, TypeVar
 
 import numpy as np
@@ -15,10 +15,11 @@ from masklab.data.rows import Batch, Rows, TuningData
 from masklab.methods.base import Method, MethodConfig, Model
 from masklab.metrics import merit
 from masklab.training.context import Context, Outcome, Progress, StoppedBy, predict_rows
+from masklab.training.estimate import Estimate
 
 ROWS_PER_BATCH = 65_536
 ROUNDS_PER_ENTRY = 25  # of the history
-GPU_SHARE = "MASKLAB_GPU_SHARE"  # of the GPU that a worker was granted; it sets this for itself
+SAMPLED_CELLS, SAMPLED_SECONDS = 2_000_000, 0.5  # of boosting, for an estimate
 
 
 class TreeConfig(MethodConfig):
@@ -44,10 +45,6 @@ def per_class(predicted: np.ndarray, preprocessor: Preprocessor) -> np.ndarray:
     return predicted
 
 
-def gpu_share() -> float:
-    return float(os.environ.get(GPU_SHARE, 1))
-
-
 @dataclass(frozen=True)
 class Matrix:
     x: np.ndarray
@@ -55,9 +52,10 @@ class Matrix:
     weight: np.ndarray | None
 
     @classmethod
-    def collect(cls, rows: Rows, *, has_classes: bool) -> "Matrix":
+    def collect(cls, rows: Rows, *, has_classes: bool, n_rows: int | None = None) -> "Matrix":
+        """All rows, or the first `n_rows`."""
         xs, ys, weights = [], [], []
-        for batch in rows.batches(ROWS_PER_BATCH):
+        for batch in islice(rows.batches(n_rows or ROWS_PER_BATCH), 1 if n_rows else None):
             assert batch.y is not None
             # The libraries refuse a validation class that training never saw.
             known = batch.y.numpy() >= 0 if has_classes else slice(None)
@@ -148,4 +146,33 @@ class TreeMethod(Method[TreeConfigT]):
             predict_seconds=time.time() - started,
             history=referee.history,
             diagnostics={"best_round": referee.best_round},
+        )
+
+    def estimate(self, data: TuningData, context: Context) -> Estimate:
+        """From a few rounds on a sample. It errs high, as not all of a round grows with rows."""
+        schema = data.preprocessor.schema
+        share = min(1.0, SAMPLED_CELLS / (data.n_train * len(schema.features)))
+        train, val = (
+            Matrix.collect(rows, has_classes=bool(schema.classes), n_rows=math.ceil(share * n_rows))
+            for rows, n_rows in ((data.train, data.n_train), (data.val, data.n_val))
+        )
+
+        def seconds(n_rounds: int) -> float:
+            config = self.config.model_copy(update={"rounds": n_rounds, "patience": n_rounds})
+            started = time.perf_counter()
+            type(self)(config).boost(train, val, Referee(config, context, data.preprocessor))
+            return time.perf_counter() - started
+
+        setting_up, n_rounds = min(seconds(1), seconds(1)), 4  # the first call loads things
+        while (boosting := seconds(1 + n_rounds) - setting_up) < SAMPLED_SECONDS:
+            if n_rounds >= self.config.rounds:
+                break
+            n_rounds *= 4
+        scale = data.n_train / len(train.y)
+        per_round = scale * max(boosting, 1e-6) / n_rounds
+        return Estimate(
+            seconds=scale * setting_up + per_round * self.config.rounds,
+            epoch_seconds=per_round,
+            rows_per_second=data.n_train / per_round,
+            steps=self.config.rounds,
         )

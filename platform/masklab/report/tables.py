@@ -52,6 +52,8 @@ def scores_text(scores: dict[str, float]) -> str:
 def duration_text(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.0f} s"
+    if seconds >= 2 * 86_400:
+        return f"{seconds / 86_400:,.1f} days"
     return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 

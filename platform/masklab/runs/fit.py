@@ -1,6 +1,5 @@
 """From a job to a committed record, in whichever process the job lands."""
 
-import os
 import platform
 import time
 from collections.abc import Callable
@@ -21,7 +20,6 @@ from masklab.data.rows import MemoryRows, Rows, TuningData
 from masklab.errors import MaskLabError, RunError, first_line
 from masklab.methods import find_method
 from masklab.methods.base import Method
-from masklab.methods.trees import GPU_SHARE
 from masklab.runs.bundle import Bundle
 from masklab.runs.spec import (
     RunRecord,
@@ -119,9 +117,7 @@ class Here:
     """This process as the place of runs, with `gpus` of a GPU. A cluster's Crew is its like."""
 
     def __init__(self, gpus: float = 0.0) -> None:
-        self._world = World(device=torch.device("cuda" if gpus else "cpu"))
-        if gpus:
-            os.environ[GPU_SHARE] = str(gpus)
+        self._world = World(device=torch.device("cuda" if gpus else "cpu"), gpu_share=gpus or 1)
 
     def fit(self, job: Job, report: Callable[[Progress], None]) -> RunRecord:
         return fit_here(job, report, self._world)
