@@ -102,4 +102,8 @@ def test_a_wheel_carries_the_example_the_spaces_and_the_page(tmp_path):
     ended = run_process([sys.executable, "-c", script], cwd=tmp_path, env=env)
     assert ended.out.startswith("48842"), ended.err
     assert (tmp_path / "out" / "index.html").exists()
+    kernels = {file.name for file in (PACKAGE / "nn/kernels").glob("*.[ch]")}
+    assert kernels | {"stack.c"} <= {
+        f.name for f in (tmp_path / "site/masklab/nn/kernels").iterdir()
+    }
     assert "CC BY 4.0" in (tmp_path / "site/masklab/data/sources/adult.md").read_text()

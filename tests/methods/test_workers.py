@@ -1,4 +1,4 @@
-"""Two processes under DDP must learn what one does."""
+"""Two processes under DDP must learn what one does, in whatever pieces they take a batch."""
 
 from dataclasses import dataclass, replace
 
@@ -8,8 +8,10 @@ import torch.distributed as dist
 import torch.multiprocessing
 
 from masklab.data.rows import Batch, MemoryRows
+from masklab.nn.kernels.build import built
 from masklab.runs.fit import fit
 from masklab.runs.spec import artifacts, new_attempt
+from masklab.training import hardware
 from masklab.training.world import World
 from support import small_job
 
@@ -30,14 +32,18 @@ class Dealt:
 def work(rank, size, jobs, rendezvous):
     world = World(rank=rank, size=size)
     if size > 1:
+        hardware.PIECE_BYTES = 40_000 * (rank + 1)  # each splits its rows in its own way
         dist.init_process_group("gloo", f"file://{rendezvous}", rank=rank, world_size=size)
     for job in jobs:
         rows = (Dealt(MemoryRows(job.encoded.read(part)), world) for part in ("train", "val"))
-        fit(job, *rows, world=world, report=lambda _: None)
+        record = fit(job, *rows, world=world, report=lambda _: None)
+        if record:
+            n_pieces = max(n for key, n in record.diagnostics.items() if key.endswith("_pieces"))
+            assert (n_pieces > 1) == (size > 1)
 
 
 def test_two_workers_match_one(dataset, tmp_path):
-    settings = {"epochs": 1, "lr": 0.002}
+    settings = {"epochs": 1, "lr": 0.002, "dropout": 0.1 if built().library else 0}
     alone = [
         small_job(dataset, "masktab", mask_prob=0.5, **settings),
         small_job(dataset, "masktab", mask_prob=0, **settings),  # the heads still need gradients

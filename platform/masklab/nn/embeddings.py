@@ -37,7 +37,8 @@ class TextEmbedding(nn.Module):
         self.kept: Tensor | None = None
 
     def table(self) -> Tensor:
-        return self.project(self.vectors) + self.own if self.kept is None else self.kept
+        kept = self.kept  # once, as another thread's prediction may end meanwhile
+        return self.project(self.vectors) + self.own if kept is None else kept
 
     def forward(self, index: Tensor) -> Tensor:
         if self.kept is None and index.numel() < len(self.vectors):  # project whichever is fewer

@@ -22,20 +22,17 @@ def feed(rows: Rows, network: Network, stage: Stage, world: World) -> Rows:
     """The same batches in the same order, whether the table fits the device or not."""
     features = partial(stage.frozen, network) if stage.frozen else None
     sent = SentRows(rows, world.device, features)
-    if not isinstance(rows, MemoryRows) or (world.device.type == "cpu" and not features):
+    if not isinstance(rows, MemoryRows) or not (n_rows := len(rows.arrays["row_id"])):
         return sent
-    n_rows = len(rows.arrays["row_id"])
-    if not n_rows:
-        return sent
-    room = spare_bytes(world) * SHARE_FOR_ROWS / n_rows
     row = Batch.of({key: array[:1] for key, array in rows.arrays.items()}).to(world.device)
+    room = spare_bytes(world) * SHARE_FOR_ROWS / n_rows
     room -= sum(tensor.nbytes for tensor in row.tensors().values())
-    if room < 0:
-        return sent
-    table = Batch.of(rows.arrays).to(world.device)
     if features and (example := features(row)).nbytes < room:
-        return ResidentRows(table, features, example.new_empty(n_rows, *example.shape[1:]))
-    return SentRows(ResidentRows(table), world.device, features)
+        kept = example.new_empty(n_rows, *example.shape[1:])
+        return ResidentRows(Batch.of(rows.arrays).to(world.device), features, kept)
+    if world.device.type == "cpu" or room < 0:
+        return sent
+    return SentRows(ResidentRows(Batch.of(rows.arrays).to(world.device)), world.device, features)
 
 
 @dataclass(frozen=True)
