@@ -3,7 +3,8 @@
 Usage: python benchmarks/speed.py [--device cpu|cuda] [--threads N] [--widths 32,128,696]
 
 Each contender has a process of its own, and they take turns, so a machine that slows down does so
-for all. Figures are medians over the rounds. It needs neither Ray nor a network.
+for all. Figures are medians over the rounds. "Share" is of the matrix multiply, which for training
+on a GPU is in bfloat16, though the peers stay in float32. It needs neither Ray nor a network.
 """
 
 import argparse

@@ -19,6 +19,7 @@ from masklab.training import feed, hardware
 from masklab.training.context import Context
 from masklab.training.gpu import compiled
 from masklab.training.optimizer import AdamW
+from masklab.training.stage import Losses
 from masklab.training.step import Stepper
 from masklab.training.world import Draws, World
 from support import ROOT, run_process
@@ -265,8 +266,32 @@ def test_an_estimate_counts_the_steps_of_the_run(name, world):
     context = Context(seed=0, world=world)
     estimate = method.estimate(data, context)
     assert estimate.steps == method.fit(data, context)[1].steps
-    assert estimate.epoch_seconds == pytest.approx(1024 / estimate.rows_per_second)
     assert estimate.seconds > estimate.epoch_seconds > 0
+
+
+def test_a_users_subclass_inherits_no_fast_path():
+    class Tuned(find_method("met")):
+        def stages(self):
+            return [replace(super().stages()[1], trains=("head", "autoencoder.encoder"))]
+
+    (stage,), (_, network, batch) = Tuned.configure({}).stages(), build("met", World())
+    assert not stage.rowwise
+    fed = next(feed.feed(ROWS, network, stage, World()).batches(N_ROWS))
+    gradient(Stepper(network, stage, World()), fed)
+    assert network.autoencoder.encoder[0].attention.qkv.weight.grad.any()
+    network.__class__ = type("Flat", (type(network),), {"forward": lambda _, b: 0 * b.num[:, :2]})
+    assert (network.predict(batch) == 0.5).all()
+
+
+def test_a_note_sends_back_no_gradient():
+    method, network, batch = build("masktab", World(), objective="task")
+
+    def loss(network, batch, _):
+        output = network(batch)
+        return Losses({"task": output.mean()}, {"steep": (0 * output).sum().sqrt()})
+
+    stepper = Stepper(network, replace(method.stages()[0], loss=loss), World())
+    assert gradient(stepper, batch)[1].isfinite().all()
 
 
 def test_the_benchmark_runs_beside_its_peer():

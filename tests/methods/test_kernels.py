@@ -159,6 +159,23 @@ def test_unlike_blocks_and_tokens_of_another_width_are_left_to_pytorch():
             run_blocks(blocks, torch.randn(1, 2, 8))
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda b: b._modules.update(widen=torch.nn.Linear(8, 4), narrow=torch.nn.Linear(2, 8)),
+        lambda b: setattr(b, "hidden_norm", torch.nn.RMSNorm(8)),
+        lambda b: setattr(b.narrow, "bias", None),
+        lambda b: b.attention.register_forward_hook(lambda _, __, out: 2 * out),
+    ],
+)
+def test_so_is_a_block_that_was_changed(change):
+    blocks, tokens = make_blocks(True, 2, 4, 16, 0), torch.randn(3, 5, 8)
+    change(blocks[1])
+    with kernels.in_use():
+        out = run_blocks(blocks, tokens)
+    assert torch.equal(out, blocks[1](blocks[0](tokens)))
+
+
 def test_a_compiler_that_is_absent_or_fails_leaves_a_reason():
     assert build(["no-such-compiler"]).fault == "there is no C compiler named no-such-compiler"
     broken = build(["cc", "-DLANES=oops"])

@@ -107,9 +107,7 @@ def test_the_attention_mask_acts_in_the_chosen_blocks(dataset, where, expected):
     _, network, batch = build(dataset, n_blocks=3, masked_attention=where)
     masks = []
     for block in network.blocks:
-        block.register_forward_pre_hook(
-            lambda _, __, named: masks.append(named.get("missing")), with_kwargs=True
-        )
+        block.register_forward_pre_hook(lambda _, inputs: masks.append(inputs[1]))
     network(batch)
     assert [index for index, mask in enumerate(masks) if mask is not None] == expected
 

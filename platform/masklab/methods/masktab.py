@@ -84,7 +84,7 @@ class MaskTabNetwork(Network):
     def forward(self, batch: Batch) -> Tensor:
         return self.task_output(self.encode(batch, batch.missing))
 
-    def outputs(self, batch: Batch) -> Tensor:
+    def forward_in_pieces(self, batch: Batch) -> Tensor:
         with self.embedding.tables_kept(len(batch)):
             return in_pieces(self, batch, widest=self.widest)
 
@@ -105,7 +105,7 @@ class MaskTab(NeuralMethod[MaskTabConfig]):
 
     def stages(self) -> list[Stage]:
         config = self.config
-        stage = partial(Stage, schedule=config.schedule(), rowwise=True)
+        stage = partial(Stage, schedule=config.schedule(), rowwise=self.is_built_in)
         body, heads = ("embedding", "blocks", "norm"), ("numeric_head", "categorical_head")
         if config.objective == "joint":
             trains = (*body, *heads, "task_head")

@@ -131,7 +131,9 @@ class MetNetwork(Network):
     def forward(self, batch: Batch) -> Tensor:
         return self.head(self.features(batch) if batch.features is None else batch.features)
 
-    def outputs(self, batch: Batch) -> Tensor:
+    def forward_in_pieces(self, batch: Batch) -> Tensor:
+        if type(self) is not MetNetwork:
+            return super().forward_in_pieces(batch)
         # The head takes the rows together, as its weights may be far larger than any cache.
         return self.head(self.frozen_features(batch) if batch.features is None else batch.features)
 
@@ -191,7 +193,7 @@ class Met(NeuralMethod[MetConfig]):
             stop_on="budget",
             with_unlabelled=config.use_unlabelled,
             time_share=0.6,
-            rowwise=True,
+            rowwise=self.is_built_in,
         )
         head = Stage(
             name="head",
@@ -201,8 +203,8 @@ class Met(NeuralMethod[MetConfig]):
             trains=("head",),
             schedule=config.schedule(lr=config.head_lr),
             before=MetNetwork.measure_features if config.standardize_features else None,
-            rowwise=True,
-            frozen=MetNetwork.frozen_features,
+            rowwise=self.is_built_in,
+            frozen=MetNetwork.frozen_features if self.is_built_in else None,
         )
         return [pretrain, head] if config.pretrain_epochs else [head]
 

@@ -76,6 +76,11 @@ class NeuralMethod(Method[NetConfigT]):
     def stages(self) -> list[Stage]: ...
 
     @property
+    def is_built_in(self) -> bool:
+        """A user's subclass may change a loss, so it inherits no stage's claim to a fast path."""
+        return type(self).__module__.startswith("masklab.methods.")
+
+    @property
     def uses_unlabelled(self) -> bool:
         return any(stage.with_unlabelled for stage in self.stages())
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from masklab.nn import kernels
-from masklab.nn.attention import SelfAttention
+from masklab.nn.attention import SelfAttention, readable_cells
 from masklab.nn.kernels.stack import Design, run_stack
 
 
@@ -31,6 +31,7 @@ class SwiGLUBlock(nn.Module):
             d_hidden=d_hidden,
             eps=1e-5,
         )
+        self.as_built = _outline(self)
 
     def feed_forward_layers(self) -> Iterable[nn.Module]:
         return self.widen, self.narrow
@@ -38,7 +39,8 @@ class SwiGLUBlock(nn.Module):
     def forward(
         self, tokens: Tensor, readable: Tensor | None = None, *, missing: Tensor | None = None
     ) -> Tensor:
-        tokens = tokens + self.attention(self.attention_norm(tokens), readable, missing=missing)
+        gaps = {} if missing is None else {"missing": missing}
+        tokens = tokens + self.attention(self.attention_norm(tokens), readable, **gaps)
         gate, value = self.widen(self.hidden_norm(tokens)).chunk(2, dim=-1)
         return tokens + self.narrow(self.dropout(F.silu(gate) * value))
 
@@ -63,6 +65,7 @@ class PostNormBlock(nn.Module):
             d_hidden=d_hidden,
             eps=1e-6,
         )
+        self.as_built = _outline(self)
 
     def feed_forward_layers(self) -> Iterable[nn.Module]:
         first, *_, last = self.hidden
@@ -91,16 +94,34 @@ def run_blocks(
             masked=[index in masked for index in range(len(blocks))],
         )
     for index, block in enumerate(blocks):
-        tokens = block(tokens, missing=missing) if index in masked else block(tokens)
+        if missing is None:
+            tokens = block(tokens)
+        elif _is_as_built(block):
+            tokens = block(tokens, missing=missing if index in masked else None)
+        else:
+            tokens = block(tokens, readable_cells(missing) if index in masked else None)
     return tokens
 
 
 def _are_alike(blocks: list[Any], tokens: Tensor) -> bool:
-    """The kernels check no sizes, and know no other blocks."""
-    if not blocks or any(type(block) not in (SwiGLUBlock, PostNormBlock) for block in blocks):
+    if not blocks or not all(map(_is_as_built, blocks)):
         return False
     kinds = {(block.design, block.dropout.p * block.training) for block in blocks}
     return len(kinds) == 1 and tokens.shape[2:] == (blocks[0].design.d_token,)
+
+
+def _is_as_built(block: Any) -> bool:
+    """The kernels check no sizes, and know nothing of a subclass, a changed layer or a hook."""
+    return type(block) in (SwiGLUBlock, PostNormBlock) and _outline(block) == block.as_built
+
+
+def _outline(module: nn.Module) -> list[Any]:
+    hooks = module._forward_pre_hooks, module._forward_hooks, module._backward_hooks
+    weights = [
+        w if w is None else (w.shape, w.stride(), w.dtype) for w in module._parameters.values()
+    ]
+    layers = [_outline(layer) for layer in module._modules.values() if layer is not None]
+    return [type(module), any(hooks), weights, layers]
 
 
 def _weights(block: Any) -> list[Tensor]:

@@ -15,7 +15,7 @@ from masklab.training.world import World
 
 StoppedBy = Literal["patience", "budget", "clock", "divergence"]  # budget: epochs, steps or rounds
 
-CELLS_PER_PREDICTION = 262_144  # enough to fill a GPU; a large net takes them in pieces
+CELLS_PER_PREDICTION = 262_144  # enough to fill a GPU; a net takes them in pieces
 
 
 @dataclass(frozen=True, kw_only=True)

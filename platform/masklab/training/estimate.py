@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, replace
 
 import torch
@@ -58,7 +59,8 @@ def _estimate_stage(
         n_kept = spare_bytes(alone) * SHARE_FOR_ROWS / row.nbytes * world.size
         keeps = isinstance(data.train, MemoryRows) and plan.n_rows < n_kept
         n_encoded = min(n_trained, plan.n_rows) + data.n_val if keeps else n_trained + n_predicted
-    per_step = _seconds_per_row(lambda rows: stepper.step(rows, seed=0, lr=0.0), batch)
+    with closing(stepper):
+        per_step = _seconds_per_row(lambda rows: stepper.step(rows, seed=0, lr=0.0), batch)
     per_prediction = _seconds_per_row(network.eval().predict, batch) if n_checks else 0.0
     seconds = n_trained * per_step + n_predicted * per_prediction + n_encoded * per_encoding
     rate = world.size / (per_step + per_encoding)

@@ -1,5 +1,6 @@
 """Steps on a GPU: replayed as a CUDA graph, and compiled, wherever that is measured to pay."""
 
+import gc
 import time
 import warnings
 from collections import deque
@@ -61,6 +62,18 @@ def refusing_to_wait() -> Iterator[None]:
         torch.cuda.set_sync_debug_mode("default")
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Freeing an earlier graph or kernel in the middle of a capture would spoil it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class GpuStepper(Stepper):
     """`seconds_left` gives the stage's remaining time from the time of one step."""
 
@@ -73,12 +86,12 @@ class GpuStepper(Stepper):
         self._seconds_left = seconds_left
         self._n_rows = 0  # of a full batch
         self._queued: deque[torch.cuda.Event] = deque()
-        self._improving: Iterator[None] = iter(())
+        self._improving: Generator[None, None, None] | None = None
 
     def step(self, batch: Batch, *, seed: int, lr: float) -> Tensor:
-        if not self._n_rows and self.stage.rowwise and not is_switched_off():
+        if not self._improving and self.stage.rowwise and not is_switched_off():
             self._n_rows, self._improving = len(batch), self._improve(batch)
-        if len(batch) != self._n_rows:
+        if not self._improving or len(batch) != self._n_rows:
             return super().step(batch, seed=seed, lr=lr)
         next(self._improving, None)
         if self.graph:
@@ -95,7 +108,11 @@ class GpuStepper(Stepper):
     def choices(self) -> dict[str, float]:
         return super().choices() | {"cuda_graph": bool(self.graph), "compiled": bool(self.forwards)}
 
-    def _improve(self, batch: Batch) -> Iterator[None]:
+    def close(self) -> None:
+        super().close()
+        self.graph = self._improving = None  # the generator refers back to this stepper
+
+    def _improve(self, batch: Batch) -> Generator[None, None, None]:
         """Each `yield` lets one real step run."""
         yield  # it settles the size of a piece
         self._capture(batch)
@@ -143,12 +160,14 @@ class GpuStepper(Stepper):
         graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
         try:
-            with compiled(self.forwards):
+            # A capture that fails would not leave the stream by itself.
+            with compiled(self.forwards), torch.cuda.stream(stream):
                 # Libraries set themselves up, and the draws get their memory, outside the graph.
-                with torch.cuda.stream(stream), refusing_to_wait():
+                with refusing_to_wait():
                     self.accumulate(inputs, draws)
                 self.optimizer.zero_grad()
-                with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+                capture = torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local")
+                with _without_collection(), capture:
                     figures = self.update(inputs, draws)
         except RuntimeError:  # it needs more memory than there is, or waits for the GPU
             return

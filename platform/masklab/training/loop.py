@@ -4,6 +4,7 @@ import itertools
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
@@ -116,8 +117,17 @@ class _StageRun:
             stage.before(network, self.data.train, world)
         rows = feed(self.plan.rows, network, stage, world)
         val = feed(self.data.val, network, stage, world)
-        stepper = make_stepper(network, stage, world, seconds_left=pace.seconds_left)
         torch.manual_seed(self._seed(0, world.rank))  # for dropout outside the kernels
+        stepper = make_stepper(network, stage, world, seconds_left=pace.seconds_left)
+        with closing(stepper):
+            self._step_until_stopped(stepper, rows, val)
+            choices = {f"{stage.name}_{key}": float(x) for key, x in stepper.choices().items()}
+        self.diagnostics = {key: total / pace.step for key, total in self.notes.items()} | choices
+        if self.best:
+            network.load_state_dict(self.best.weights)
+
+    def _step_until_stopped(self, stepper: Stepper, rows: Rows, val: Rows) -> None:
+        pace = self.pace
         recent: list[Tensor] = []
         for batch in self._batches(rows):
             recent.append(stepper.step(batch, seed=self._seed(1, pace.step), lr=pace.lr))
@@ -130,10 +140,6 @@ class _StageRun:
                 stepper.trained.train()
             elif pace.step % STEPS_PER_REPORT == 0:
                 self._report()
-        self.diagnostics = {key: total / pace.step for key, total in self.notes.items()}
-        self.diagnostics |= {f"{stage.name}_{k}": float(x) for k, x in stepper.choices().items()}
-        if self.best:
-            network.load_state_dict(self.best.weights)
 
     def _seed(self, purpose: int, count: int) -> int:
         entropy = [self.context.seed, self.index, purpose, count]

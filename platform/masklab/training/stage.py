@@ -36,15 +36,14 @@ class Network(nn.Module):
         """They size the pieces of a batch on a CPU, and are compiled on a GPU."""
         return []
 
-    def outputs(self, batch: Batch) -> Tensor:
-        """`forward`, as prediction runs it: a large net takes the batch `in_pieces`."""
-        return self(batch)
+    def forward_in_pieces(self, batch: Batch) -> Tensor:
+        """`forward`, as prediction runs it. A net that knows its width can size them better."""
+        return in_pieces(self, batch, widest=512)
 
     @torch.no_grad()
     def predict(self, batch: Batch) -> np.ndarray:
         """In float32 on any device, so that a model scores as it did in validation."""
-        with kernels.in_use():
-            output = self.outputs(batch.to(next(self.parameters()).device))
+        output = self.forward_in_pieces(batch.to(next(self.parameters()).device))
         values: Tensor = output[:, 0] if self.is_regression else output.softmax(dim=1)
         return values.cpu().numpy()
 
@@ -97,6 +96,6 @@ class Stage:
     time_share: float = 1.0  # of what is left, under a deadline
     before: Callable[[Any, Rows, World], None] | None = None  # sees the training rows
     # The loss is a mean over rows, keeps no state and never reads a tensor's value. Only then may
-    # a batch be taken in pieces, and a step be replayed as a CUDA graph.
+    # a batch be taken in pieces, a step be replayed as a CUDA graph, and `auto` mean bfloat16.
     rowwise: bool = False
     frozen: Callable[[Any, Batch], Tensor] | None = None  # gives `batch.features`, once if they fit

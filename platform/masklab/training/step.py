@@ -41,7 +41,10 @@ class Stepper:
         weights = list(self.trained.requires_grad_(True).train().parameters())
         self.optimizer = AdamW(weights, weight_decay=stage.schedule.weight_decay)
         self.n_weights = sum(weight.numel() for weight in weights)
-        self.bf16 = hardware.uses_bf16(stage.schedule.precision, world.device, self.trained)
+        precision = stage.schedule.precision
+        if precision == "auto" and not stage.rowwise:  # autocast refuses some losses
+            precision = "fp32"
+        self.bf16 = hardware.uses_bf16(precision, world.device, self.trained)
         self.rows_per_piece: int | None = None  # measured on the first batch
         self.terms: list[str] = []  # the names of a step's figures: these, then the notes
         self.notes: list[str] = []
@@ -75,7 +78,8 @@ class Stepper:
                 with self._forward(draws.seed, rows.start):
                     losses = self._objective(batch.take(rows), draws.piece(rows))
                 self.terms, self.notes = list(losses.terms), list(losses.notes)
-                own = torch.stack([*losses.terms.values(), *losses.notes.values()])
+                notes = (note.detach() for note in losses.notes.values())
+                own = torch.stack([*losses.terms.values(), *notes])
                 own = own * ((rows.stop - rows.start) / len(batch))
                 own[: len(self.terms)].sum().backward()
             figures.append(own.detach())
@@ -93,6 +97,10 @@ class Stepper:
     def choices(self) -> dict[str, float]:
         """What was chosen for this device, for the run's record."""
         return {"bf16": self.bf16, "pieces": self._most_pieces}
+
+    def close(self) -> None:
+        """Free what the steps held on the device."""
+        self.optimizer.zero_grad()
 
     def rehearse(self, batch: Batch) -> Tensor:
         """The loss, on this worker alone."""
