@@ -3,9 +3,9 @@
 Usage: python benchmarks/overhead.py TABLE TARGET [--parts start,sweep,feed]
 
 start  The median wall time of the commands that only read, with bytecode cached.
-sweep  The share of a sweep's slot-seconds that lie outside the method's `fit`. The clock runs from
-       the slots being up to the result being written, so idle slots, saving, Tune and scoring all
-       count. The note gives the same share for the whole command.
+sweep  The share of a sweep's slot-seconds that lie outside the method's `fit`, until its result is
+       written: idle slots, loading, saving, Tune and scoring all count. It is given from Ray being
+       up, and from its workers having imported their libraries, which is when --minutes starts.
 feed   The share of a run in which its Ray Train worker waits for Ray Data, first rows included.
        "streamed" treats the table as too large to keep. The note gives all time outside the run.
 """
@@ -42,7 +42,7 @@ FED: dict[str, dict[str, Any]] = {
 class Ended:
     seconds: float
     out: str
-    err: str
+    told: dict[str, float]  # each line of standard error, and its time.time()
 
     @property
     def json(self) -> Any:
@@ -58,12 +58,17 @@ class Lab:
         env |= {"PYTHONPATH": str(PLATFORM), "MASKLAB_STORE": str(self.folder / "store")}
         program = ["-c", AS_IF_LARGE] if streamed else ["-m", "masklab"]
         started = time.perf_counter()
-        ended = subprocess.run(
-            [sys.executable, *program, *map(str, words)], capture_output=True, text=True, env=env
-        )
-        if ended.returncode:
-            raise SystemExit(f"masklab {' '.join(map(str, words))} failed:\n{ended.stderr}")
-        return Ended(time.perf_counter() - started, ended.stdout, ended.stderr)
+        command = [sys.executable, *program, *map(str, words)]
+        with (
+            (out := self.folder / "stdout").open("w") as file,
+            subprocess.Popen(
+                command, stdout=file, stderr=subprocess.PIPE, text=True, env=env
+            ) as run,
+        ):
+            told = {line: time.time() for line in run.stderr or ()}
+        if run.returncode:
+            raise SystemExit(f"masklab {' '.join(map(str, words))} failed:\n{''.join(told)}")
+        return Ended(time.perf_counter() - started, out.read_text(), told)
 
     def document(self, folder: str, name: str) -> Any:
         return json.loads((self.folder / "store" / folder / f"{name}.json").read_text())
@@ -72,16 +77,16 @@ class Lab:
 def sweep(lab: Lab, arguments: argparse.Namespace) -> Iterator[Row]:
     for method in arguments.methods.split(","):
         ended = lab.run("sweep", method, "table", "--trials", arguments.trials, "--json")
-        (n_slots,) = map(int, re.findall(r"(\d+) at a time", ended.err))
+        (n_slots,) = map(int, re.findall(r"(\d+) at a time", "".join(ended.told)))
         result = lab.document("results", "{sweep}.{attempt}".format(**ended.json))
         runs = [*result["trials"], *(final["record"] for final in result["finals"][1:])]
         fitting = sum(run["fit_seconds"] for run in runs) / n_slots
-        note = (
-            f"{result['seconds']:.0f} s on {n_slots} slots; "
-            f"{1 - fitting / ended.seconds:.0%} of the whole command's {ended.seconds:.0f} s"
-        )
-        what = f"{len(result['trials'])}-trial {method} sweep, outside training"
-        yield what, "under 10%", f"{1 - fitting / result['seconds']:.1%}", note
+        ray_up = next(at for line, at in ended.told.items() if line.startswith("Ray is up"))
+        spans = {"Ray is": result["finished"] - ray_up, "its workers are": result["seconds"]}
+        for since, seconds in spans.items():
+            what = f"{len(result['trials'])}-trial {method} sweep outside training, once {since} up"
+            note = f"of {seconds:.0f} s on {n_slots} slots; the command took {ended.seconds:.0f} s"
+            yield what, "under 10%", f"{1 - fitting / seconds:.1%}", note
 
 
 def feed(lab: Lab, arguments: argparse.Namespace) -> Iterator[Row]:

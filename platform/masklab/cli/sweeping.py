@@ -102,6 +102,7 @@ def run_sweeps(
             share = duration_text(60 * minutes / len(plan))
             say(f"Time bound: {minutes:g} minutes, {share} for each method. --minutes changes it.")
         with site.ray(store, [placement for _, placement in plan]) as (scratch, dashboard):
+            say("Ray is up. Starting its workers.", "dim")
             if dashboard:
                 say(f"Ray dashboard: {dashboard}")
             return dataset, _sweep_in_turn(plan, folds, minutes, scratch)

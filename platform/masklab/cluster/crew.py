@@ -17,7 +17,7 @@ from masklab.cluster.mailbox import LEADER, Mailbox
 from masklab.cluster.placement import Placement
 from masklab.data.rows import Rows
 from masklab.errors import MaskLabError, RunError
-from masklab.runs.fit import Job, Stopped, explain, fit
+from masklab.runs.fit import PROCESS_DIED, Job, Stopped, explain, fit
 from masklab.runs.spec import RunRecord
 from masklab.runs.threads import limit_threads_with_torch
 from masklab.storage import Location
@@ -47,6 +47,7 @@ class Crew:
         self._placement, self._scratch = placement, scratch
         self._ranks = list(range(placement.workers))
         self._trainer: threading.Thread | None = None
+        self._is_busy = False
 
     def start(self) -> None:
         """Returns at once, so that rows can be read while the workers start."""
@@ -90,8 +91,9 @@ class Crew:
 
     def close(self) -> None:
         if self._trainer is not None:
-            self._mailbox.post.remote(self._ranks, None)
-            self._trainer.join(CLOSING_SECONDS)
+            for _ in range(1 + self._is_busy):  # the first then answers a run that asks to go on
+                self._mailbox.post.remote(self._ranks, None)
+            self._trainer.join(0 if self._is_busy else CLOSING_SECONDS)
             self._trainer = None
 
     def _with_rows(
@@ -104,6 +106,7 @@ class Crew:
     def _run(self, orders: list[Callable[[Worker], Any]], report: Report = lambda _: None) -> Any:
         mailbox, stopped = self._mailbox, None
         results: dict[int, Any] = {}
+        self._is_busy = True
         for rank, order in enumerate(orders):
             # Wrapped, so that the mailbox need not import what the order refers to.
             mailbox.post.remote([rank], [ray.put(order)])
@@ -121,6 +124,7 @@ class Crew:
                 stopped = stop
             if kind == "question":
                 mailbox.post.remote(self._ranks, stopped is None)
+        self._is_busy = False
         if isinstance(results[0], Stopped | MaskLabError):
             raise results[0]
         return results[0]
@@ -136,7 +140,8 @@ def _tell_end(train: Callable[[], None], mailbox: Any) -> None:
         train()
     except Exception as error:
         first = next(iter(getattr(error, "worker_failures", {}).values()), error)
-        cause = explain(getattr(first, "_base_exc", first))
+        has_died = type(first).__name__ == "WorkerHealthCheckFailedError"
+        cause = PROCESS_DIED if has_died else explain(getattr(first, "_base_exc", first))
     if ray.is_initialized():
         _tell(mailbox, "ended", cause)
 

@@ -51,7 +51,7 @@ class RayRunner:
         from masklab.cluster import search  # noqa: F401 (while they import theirs)
 
         patience = TRAIN_START_SECONDS if self.placement.workers else START_SECONDS
-        self._slots.wait(self.slots, self._opened + patience - time.time())
+        self._slots.wait(self.slots, max(POLL_SECONDS, self._opened + patience - time.time()))
         is_up = self._slots.n_free() > 0
         self.cold_start = 0.0 if is_up else patience
         return is_up

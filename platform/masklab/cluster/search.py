@@ -50,14 +50,7 @@ def search(sweep: Sweep, slots: Slots, scratch: Location) -> None:
             Slot,
             tune_config=tune.TuneConfig(
                 search_alg=searcher,
-                scheduler=ASHAScheduler(
-                    time_attr="checks",
-                    metric="merit",
-                    mode="max",
-                    grace_period=GRACE_CHECKS,
-                    reduction_factor=2,
-                    max_t=2**20,
-                ),
+                scheduler=_Scheduler(searcher),
                 num_samples=-1,
                 max_concurrent_trials=sweep.runner.slots,
                 reuse_actors=True,
@@ -148,6 +141,25 @@ class _Searcher(OptunaSearch):
         self.sweep.hand_in(record)
         told = {"merit": self.sweep.merit(record.validation)} if record.validation else None
         super().on_trial_complete(optuna_id, told, error=told is None)
+
+
+class _Scheduler(ASHAScheduler):
+    def __init__(self, searcher: _Searcher) -> None:
+        super().__init__(
+            time_attr="checks",
+            metric="merit",
+            mode="max",
+            grace_period=GRACE_CHECKS,
+            reduction_factor=2,
+            max_t=2**20,
+        )
+        self.searcher = searcher
+
+    def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict) -> str:
+        """A trial that failed later may have set the bar, so the only hope of a result goes on."""
+        verdict = super().on_trial_result(tune_controller, trial, result)
+        is_only_hope = self.searcher.sweep.best is None and len(self.searcher.running) == 1
+        return self.CONTINUE if is_only_hope else verdict
 
 
 class _Clock(tune.Stopper):
