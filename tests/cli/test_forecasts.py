@@ -48,7 +48,7 @@ def test_a_run_of_days_gets_flags_that_shorten_it(masklab, dataset, monkeypatch,
     monkeypatch.setattr("masklab.training.estimate.SECONDS_PER_TIMING", 0.05)
     words = ["train", method, "signal", "--json", *set_flags(SMALL[method] | ENDLESS[method])]
     warned = masklab(*words)
-    assert re.search(r"Estimate: up to [\d,.]+ days", warned.err)
+    assert re.search(r"Estimate: about [\d,.]+ days", warned.err)
     cheaper = masklab(*words, *shlex.split(re.search(r"hours, add: (.+)", warned.err)[1]))
     assert "Warning" not in cheaper.err
     assert cheaper.json["run"] != warned.json["run"]
@@ -71,7 +71,9 @@ def test_a_sweep_counts_its_trials_seeds_folds_and_slots(dataset, capfd):
 
     forecasts.forecast_sweep(asked, TWO_SLOTS, 3, a_day_each)
     told = capfd.readouterr().err
-    assert "Estimate: 18.0 days" in told  # on each fold, five waves of trials and one of reruns
+    assert (
+        "Estimate: about 18.0 days" in told
+    )  # on each fold, five waves of trials and one of reruns
     assert re.search(r"add: --minutes 480 --set max_steps=\d+$", told)
 
 

@@ -23,7 +23,7 @@ CHEAP_RUN_HOURS, CHEAP_SWEEP_HOURS = 2, 8
 def forecast_run(job: Job, placement: Placement, call: Call) -> None:
     if guess(job)[0] < LONG_RUN or not (estimate := _measured(job, placement, call)):
         return
-    say(f"Estimate: up to {duration_text(estimate.seconds)}, less if it stops early.")
+    say(f"Estimate: about {duration_text(estimate.seconds)}, less if it stops early.")
     if estimate.seconds > TOO_LONG:
         cap = cap_for(job, estimate, CHEAP_RUN_HOURS * 3600)
         _warn(f"For about {CHEAP_RUN_HOURS} hours, add: --set {cap}")
@@ -41,7 +41,7 @@ def forecast_sweep(request: Request, placement: Placement, n_folds: int, call: C
     if guess(job)[0] * n_waves < LONG_SWEEP or not (estimate := _measured(job, placement, call)):
         return
     say(
-        f"Estimate: {duration_text(estimate.seconds * n_waves)}, at up to "
+        f"Estimate: about {duration_text(estimate.seconds * n_waves)}, at "
         f"{duration_text(estimate.seconds)} for a trial from the middle of the space. "
         "Trials that stop early shorten it."
     )

@@ -149,7 +149,7 @@ class TreeMethod(Method[TreeConfigT]):
         )
 
     def estimate(self, data: TuningData, context: Context) -> Estimate:
-        """From a few rounds on a sample. It errs high, as not all of a round grows with rows."""
+        """From a few rounds on a sample. A round's time is taken to grow as the rows do."""
         schema = data.preprocessor.schema
         share = min(1.0, SAMPLED_CELLS / (data.n_train * len(schema.features)))
         train, val = (
