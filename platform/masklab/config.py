@@ -4,11 +4,15 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
 from masklab.errors import ConfigError
+
+Scaling = Literal["quantile", "standard", "none"]
+Decay = Literal["constant", "cosine"]
+Precision = Literal["auto", "fp32", "bf16"]
 
 
 class Settings(BaseModel):

@@ -1,8 +1,11 @@
 """Scores of predictions: class probabilities (B, classes), or values (B,)."""
 
-from typing import Literal
+from __future__ import annotations
 
-import numpy as np
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:  # a listing needs only the metrics' names
+    import numpy as np
 
 Task = Literal["binary", "multiclass", "regression"]
 
@@ -16,6 +19,8 @@ def merit(metric: str, value: float) -> float:
 
 def auc(positive: np.ndarray, score: np.ndarray, weight: np.ndarray) -> float:
     """The chance that a positive row outscores a negative one, ties counting half."""
+    import numpy as np
+
     # Not scikit-learn's, whose import would cost every worker a second.
     _, level = np.unique(score, return_inverse=True)
     positives = np.bincount(level, weights=weight * positive)
@@ -28,6 +33,8 @@ def evaluate(
     task: Task, y: np.ndarray, predicted: np.ndarray, weight: np.ndarray | None = None
 ) -> dict[str, float]:
     """Every metric of the task, the ranking one first."""
+    import numpy as np
+
     weight = np.ones(len(y)) if weight is None else weight.astype(np.float64)
     if task == "regression":
         squared = (predicted.astype(np.float64) - y) ** 2

@@ -1,4 +1,9 @@
-"""Whole-file reads and writes, alike on a folder and on S3."""
+"""Whole-file reads and writes, alike on a folder and on S3.
+
+Arrow is imported where it is used, so that reading a folder's documents is quick to start.
+"""
+
+from __future__ import annotations
 
 import json
 import os
@@ -9,14 +14,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
-
-import pyarrow as pa
-import pyarrow.fs as pafs
-import pyarrow.parquet as pq
+from typing import TYPE_CHECKING, TypeVar
 
 from masklab.config import Document
 from masklab.errors import StoreError, first_line
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    import pyarrow.fs as pafs
 
 FORMAT = 1  # of everything stored; docs/store.md describes it
 
@@ -25,6 +30,8 @@ D = TypeVar("D", bound=Document)
 
 @cache
 def _bucket(name: str) -> pafs.FileSystem:
+    import pyarrow.fs as pafs
+
     return pafs.FileSystem.from_uri(f"s3://{name}")[0]
 
 
@@ -35,7 +42,7 @@ class Location:
     uri: str
 
     @classmethod
-    def parse(cls, text: str | Path) -> "Location":
+    def parse(cls, text: str | Path) -> Location:
         text = str(text).removeprefix("file://")
         if text.startswith("s3://"):
             return cls(text.rstrip("/"))
@@ -43,7 +50,7 @@ class Location:
             raise StoreError(f"{text} is neither a folder nor an s3:// address. Give one of those.")
         return cls(str(Path(text).expanduser().absolute()))
 
-    def __truediv__(self, name: str) -> "Location":
+    def __truediv__(self, name: str) -> Location:
         return Location(f"{self.uri}/{name}")
 
     def __str__(self) -> str:
@@ -60,23 +67,39 @@ class Location:
 
     @property
     def filesystem(self) -> pafs.FileSystem:
+        import pyarrow.fs as pafs
+
         return pafs.LocalFileSystem() if self.is_local else _bucket(self.path.partition("/")[0])
 
     def exists(self) -> bool:
+        if self.is_local:
+            return os.path.exists(self.path)
+        import pyarrow.fs as pafs
+
         return bool(self.filesystem.get_file_info(self.path).type != pafs.FileType.NotFound)
 
-    def files(self, suffix: str) -> list["Location"]:
+    def files(self, suffix: str) -> list[Location]:
         """The files directly in this folder with the given ending, by name."""
-        found = self.filesystem.get_file_info(pafs.FileSelector(self.path, allow_not_found=True))
-        names = sorted(info.base_name for info in found if info.is_file)
+        if self.is_local:
+            entries = list(os.scandir(self.path)) if os.path.isdir(self.path) else []
+            names = sorted(entry.name for entry in entries if entry.is_file())
+        else:
+            import pyarrow.fs as pafs
+
+            found = self.filesystem.get_file_info(
+                pafs.FileSelector(self.path, allow_not_found=True)
+            )
+            names = sorted(info.base_name for info in found if info.is_file)
         return [self / name for name in names if name.endswith(suffix) and name[0] != "."]
 
     def remove_folder(self) -> None:
         with suppress(FileNotFoundError):
             self.filesystem.delete_dir(self.path)
 
-    def move_folder(self, to: "Location") -> None:
+    def move_folder(self, to: Location) -> None:
         """Within one store, to a place that is free."""
+        import pyarrow.fs as pafs
+
         try:
             if self.is_local:
                 Path(to.path).parent.mkdir(parents=True, exist_ok=True)
@@ -92,6 +115,8 @@ class Location:
 
     def read_bytes(self) -> bytes:
         try:
+            if self.is_local:
+                return Path(self.path).read_bytes()
             with self.filesystem.open_input_file(self.path) as file:
                 return bytes(file.read())
         except OSError as error:
@@ -120,6 +145,9 @@ class Location:
             ) from error
 
     def read_table(self, columns: Sequence[str] | None = None) -> pa.Table:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
         try:
             if columns is None:
                 return pq.ParquetFile(pa.BufferReader(self.read_bytes())).read()
@@ -132,6 +160,9 @@ class Location:
             raise StoreError(f"{self} is damaged. Restore it, or prepare it again.") from error
 
     def write_table(self, table: pa.Table) -> None:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
         sink = pa.BufferOutputStream()
         # Without Arrow's schema, a dictionary of text is read back as plain text.
         is_plain = not any(map(pa.types.is_dictionary, table.schema.types))
@@ -194,6 +225,8 @@ def check_folder(folder: Location, *, flag: str) -> None:
         if not nearest.is_dir():
             raise StoreError(f"{nearest} is a file. Give {flag} a folder.")
         return
+    import pyarrow as pa
+
     bucket = Location(f"s3://{folder.path.partition('/')[0]}")
     try:
         found = bucket.exists()

@@ -14,7 +14,7 @@ from masklab.experiments.sweep import Request
 from masklab.methods import find_method
 from masklab.runs.fit import Here
 from masklab.training.world import World
-from support import SMALL, set_flags, small_job
+from support import SMALL, command, environment, run_process, set_flags, small_job
 
 TWO_SLOTS = Placement(workers=0, cpus=1, gpus=0, slots=2)
 ENDLESS = {
@@ -71,9 +71,8 @@ def test_a_sweep_counts_its_trials_seeds_folds_and_slots(dataset, capfd):
 
     forecasts.forecast_sweep(asked, TWO_SLOTS, 3, a_day_each)
     told = capfd.readouterr().err
-    assert (
-        "Estimate: about 18.0 days" in told
-    )  # on each fold, five waves of trials and one of reruns
+    # On each fold, five waves of trials and one of reruns.
+    assert "Estimate: about 18.0 days" in told
     assert re.search(r"add: --minutes 480 --set max_steps=\d+$", told)
 
 
@@ -99,3 +98,10 @@ def test_trees_are_estimated_for_all_their_rounds(dataset, monkeypatch, method):
     assert estimate.steps == 10**6
     assert estimate.seconds == pytest.approx(10**6 * estimate.epoch_seconds, rel=0.01)
     assert guess(job)[0] > guess(small_job(dataset, method))[0]
+
+
+def test_without_a_compiler_a_net_still_trains_and_the_command_says_why_it_is_slow(dataset):
+    words = ["train", "met-r", "signal", "--store", dataset.store.uri, *set_flags(SMALL["met-r"])]
+    ended = run_process(command(*words, "--json"), env=environment(CC="no-such-compiler"))
+    assert ended.json["validation"]["auc"] > 0.95
+    assert "slower, as there is no C compiler named no-such-compiler." in ended.err

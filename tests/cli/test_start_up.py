@@ -8,19 +8,20 @@ import pytest
 from masklab.data import profile
 from masklab.data.names import BUILT_IN
 from masklab.data.sources.registry import REGISTRY
+from masklab.methods import METHODS, find_method, find_settings
 from support import ROOT, run_process, signal_frame, store_frame
 
 TRAINING = {"torch", "ray", "optuna", "sklearn", "xgboost", "lightgbm", "catboost", "transformers"}
 TABLES = {"numpy", "pyarrow", "pandas"}
-READERS = {"pandas", "pyarrow.compute", "masklab.data.catalog"}
 
 
 @pytest.mark.parametrize(
     ("line", "shown", "unwanted"),
     [
         ("list methods", "masktab", TABLES),
-        ("list datasets", "synthetic", READERS),
-        ("list runs", "catboost", READERS),
+        ("list datasets", "synthetic", TABLES),
+        ("list runs", "catboost", TABLES),
+        ("list settings met", "adv_steps", TABLES),
         ("describe synthetic", "Ranked by", {"psutil"}),
         ("leaderboard --out out", "lightgbm", {"pandas"}),
     ],
@@ -36,6 +37,11 @@ def test_a_reading_command_imports_nothing_heavy(tmp_path, line, shown, unwanted
 
 def test_every_listed_dataset_has_a_reader():
     assert list(BUILT_IN) == list(REGISTRY)
+
+
+def test_the_settings_listed_are_each_methods_own():
+    for name in METHODS:
+        assert find_settings(name) == (find_method(name).Config, find_method(name).presets)
 
 
 def test_leaks_are_looked_for_once(store, tmp_path):

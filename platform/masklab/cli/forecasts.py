@@ -8,6 +8,7 @@ from masklab.cli.console import say
 from masklab.cluster.placement import Placement
 from masklab.experiments.forecast import cap_for, count_waves, guess, measure, typical_job
 from masklab.experiments.sweep import Request
+from masklab.nn.kernels.build import built
 from masklab.report.tables import duration_text
 from masklab.runs.fit import Job, explain
 from masklab.training.estimate import Estimate
@@ -67,6 +68,12 @@ def _check_bound(request: Request, seconds: float, placement: Placement, call: C
             f"{math.ceil(estimate.epoch_seconds / seconds)} or more, or --set a smaller model.",
             "yellow",
         )
+
+
+def say_if_slow_path(placements: list[Placement]) -> None:
+    """For nets on this machine. It also compiles their kernels, once for all trials."""
+    if any(not placement.gpus for placement in placements) and built().fault:
+        say(f"The nets run in plain PyTorch, which is slower, as {built().fault}.", "yellow")
 
 
 def _measured(job: Job, placement: Placement, call: Call) -> Estimate | None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from masklab.cli.console import say, show, show_json, show_table
 from masklab.errors import ConfigError
-from masklab.methods import METHODS, find_method
+from masklab.methods import METHODS, find_settings
 from masklab.report.tables import all_tables, duration_text, is_figure, legend, scores_text
 
 Listing = tuple[list[dict[str, Any]], list[str], list[list[str]]]  # as JSON; as a header and rows
@@ -67,13 +67,13 @@ def _methods() -> Listing:
 
 
 def _settings(name: str) -> Listing:
-    method = find_method(name)
+    config, presets = find_settings(name)
     entries = [
         {"name": key, "default": field.default, "meaning": field.description}
-        for key, field in method.Config.model_fields.items()
+        for key, field in config.model_fields.items()
     ]
-    if method.presets:
-        meaning = f"Replaces defaults; else the dataset's own. One of {', '.join(method.presets)}"
+    if presets:
+        meaning = f"Replaces defaults; else the dataset's own. One of {', '.join(presets)}"
         entries.append({"name": "preset", "default": None, "meaning": meaning})
     rows = [
         [e["name"], "null" if e["default"] is None else str(e["default"]), e["meaning"]]

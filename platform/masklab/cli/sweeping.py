@@ -8,7 +8,7 @@ from typing import Any
 
 from masklab.cli.console import bar, complain, say, working
 from masklab.cli.datasets import introduce, preprocess
-from masklab.cli.forecasts import forecast_sweep
+from masklab.cli.forecasts import forecast_sweep, say_if_slow_path
 from masklab.cli.placing import place_method
 from masklab.cluster.placement import Placement, choose_gpus
 from masklab.cluster.site import Site, open_site
@@ -92,6 +92,8 @@ def run_sweeps(
                 gpus=ask.gpus,
             )
             plan.append((request, placement))
+        if not site.address:
+            say_if_slow_path([place for request, place in plan if request.method.distributed])
         minutes = ask.minutes
         if minutes is None and ask.always_bounded:
             on_ray_train = any(placement.workers for _, placement in plan)

@@ -4,7 +4,7 @@ from contextlib import closing, suppress
 
 from masklab.cli.console import bar, say, show, show_json, working
 from masklab.cli.datasets import introduce, open_dataset, preprocess
-from masklab.cli.forecasts import forecast_run
+from masklab.cli.forecasts import forecast_run, say_if_slow_path
 from masklab.cli.placing import place_method
 from masklab.cluster.placement import Placement, choose_gpus
 from masklab.cluster.site import Site, open_site
@@ -57,6 +57,8 @@ def train(
             workers=workers,
             gpus=gpus,
         )
+        if method.distributed and not site.address:
+            say_if_slow_path([placement])
         record = _run(
             make_job(dataset, method, seed=seed, threads=placement.threads), site, placement
         )

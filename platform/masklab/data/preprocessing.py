@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
-from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -12,13 +11,12 @@ import pyarrow.compute as pc
 import safetensors.numpy
 
 from masklab.config import Document
+from masklab.config import Scaling as Scaling
 from masklab.data import moved
 from masklab.data.prepared import SAMPLE_ROWS, first_rows
 from masklab.data.schema import ROW_ID, Schema
 from masklab.data.vocabulary import Levels, commonest
 from masklab.storage import Location
-
-Scaling = Literal["quantile", "standard", "none"]
 
 RARE = 0  # the code of a category that training saw seldom or never
 GAP = -1  # the code of a missing category

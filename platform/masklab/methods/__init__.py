@@ -1,5 +1,6 @@
 """The table of methods. A saved model names its method here, never by an import path."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -8,6 +9,7 @@ from masklab.errors import ConfigError, suggest
 
 if TYPE_CHECKING:
     from masklab.methods.base import Method
+    from masklab.methods.settings import MethodConfig
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,26 @@ METHODS = {
 
 
 def find_method(name: str) -> "type[Method[Any]]":
-    if name not in METHODS:
-        raise ConfigError(f"There is no method {name!r}. {suggest(name, METHODS)}")
-    entry = METHODS[name]
+    entry = _entry(name)
     method: type[Method[Any]] = getattr(
         import_module(f"{__name__}.{entry.module}"), entry.attribute
     )
     return method
+
+
+def find_settings(name: str) -> "tuple[type[MethodConfig], Mapping[str, Any]]":
+    """A method's `Config` and `presets`, without the seconds that importing it takes."""
+    from masklab.methods.met_presets import PRESETS
+    from masklab.methods.settings import nets, trees
+
+    entry = _entry(name)
+    if config := (vars(nets) | vars(trees)).get(f"{entry.attribute}Config"):
+        return config, PRESETS if entry.module == "met" else {}
+    method = find_method(name)  # it keeps its settings in its own file
+    return method.Config, method.presets
+
+
+def _entry(name: str) -> Entry:
+    if name not in METHODS:
+        raise ConfigError(f"There is no method {name!r}. {suggest(name, METHODS)}")
+    return METHODS[name]

@@ -6,23 +6,16 @@ from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 import torch
-from pydantic import Field, ValidationError
+from pydantic import ValidationError
 
-from masklab.config import Settings
 from masklab.data.preprocessing import Encoding, Preprocessor
 from masklab.data.rows import Batch, TuningData
 from masklab.errors import ConfigError, SettingsClash, suggest
+from masklab.methods.settings import MethodConfig as MethodConfig
 from masklab.training.context import Context, Outcome
 from masklab.training.estimate import Estimate
 
 PRESET = "preset"  # accepted beside the settings, by methods that have presets
-
-
-class MethodConfig(Settings):
-    min_count: int = Field(
-        3, ge=1, description="Training rows that a category needs for its own code"
-    )
-    max_categories: int = Field(10_000, ge=1, description="Codes per column; the commonest win")
 
 
 class Model(Protocol):

@@ -12,10 +12,10 @@ import catboost
 import numpy as np
 import pandas as pd
 import torch
-from pydantic import Field
 
 from masklab.data.preprocessing import GAP, Preprocessor
 from masklab.data.rows import Batch
+from masklab.methods.settings.trees import CatBoostConfig as CatBoostConfig
 from masklab.methods.trees import Matrix, Referee, TreeConfig, TreeMethod, features
 from masklab.training.world import World
 
@@ -26,18 +26,6 @@ _OBJECTIVES = {
     "multiclass": ("MultiClass", "Accuracy:use_weights=true"),
     "regression": ("RMSE", "RMSE:use_weights=true"),
 }
-
-
-class CatBoostConfig(TreeConfig):
-    depth: int = Field(6, ge=1, le=16, description="Of a tree")
-    l2_leaf_reg: float = Field(3.0, ge=0, description="L2 penalty on leaves")
-    random_strength: float = Field(1.0, ge=0, description="Noise in the score of a split")
-    bagging_temperature: float = Field(1.0, ge=0, description="Spread of the rows' random weights")
-    rsm: float = Field(1.0, gt=0, le=1, description="Share of columns for each split")
-    leaf_estimation_iterations: int = Field(1, ge=1, description="Newton steps for a leaf's value")
-    border_count: int = Field(254, ge=1, le=65_535, description="Histogram bins per column")
-    one_hot_max_size: int = Field(2, ge=1, le=255, description="Above this, use target statistics")
-    max_ctr_complexity: int = Field(4, ge=1, le=8, description="Columns in one target statistic")
 
 
 @dataclass(frozen=True)

@@ -5,28 +5,13 @@ from dataclasses import dataclass
 import lightgbm
 import numpy as np
 import torch
-from pydantic import Field
 
 from masklab.data.preprocessing import Preprocessor
 from masklab.data.rows import Batch
+from masklab.methods.settings.trees import LightGBMConfig as LightGBMConfig
 from masklab.methods.trees import Matrix, Referee, TreeConfig, TreeMethod, features, per_class
 
 _METRICS = {"binary": "auc", "multiclass": "multi_error", "regression": "rmse"}
-
-
-class LightGBMConfig(TreeConfig):
-    num_leaves: int = Field(31, ge=2, le=131_072, description="Of a tree")
-    min_data_in_leaf: int = Field(20, ge=1, description="Least rows in a leaf")
-    bagging_fraction: float = Field(1.0, gt=0, le=1, description="Share of rows for each tree")
-    feature_fraction: float = Field(1.0, gt=0, le=1, description="Share of columns for each tree")
-    lambda_l2: float = Field(0.0, ge=0, description="L2 penalty on leaves")
-    lambda_l1: float = Field(0.0, ge=0, description="L1 penalty on leaves")
-    max_bin: int = Field(255, ge=2, description="Histogram bins per column")
-    cat_smooth: float = Field(10.0, ge=0, description="Smoothing of small categories")
-    min_data_per_group: int = Field(100, ge=1, description="Least rows in a group of categories")
-    max_cat_to_onehot: int = Field(
-        4, ge=1, description="Up to this, split off one category at a time"
-    )
 
 
 @dataclass(frozen=True)

@@ -1,53 +1,19 @@
 """MaskTab: Masked Tabular Data Modeling for Learning with Missing Features."""
 
 from functools import partial
-from typing import Literal, Self
 
 import torch.nn.functional as F
-from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from masklab.data.preprocessing import Encoding, Preprocessor
 from masklab.data.rows import Batch
-from masklab.methods.neural import NetConfig, NeuralMethod
+from masklab.methods.neural import NeuralMethod
+from masklab.methods.settings.nets import MaskTabConfig as MaskTabConfig
 from masklab.nn.blocks import SwiGLUBlock, run_blocks
 from masklab.nn.embeddings import CellEmbedding
 from masklab.nn.masking import simulate_missing
 from masklab.training.stage import Losses, Network, Stage, in_pieces, mean_over_rows
 from masklab.training.world import Draws
-
-
-class MaskTabConfig(NetConfig):
-    """The defaults are the paper's (sections 3.2 and 4.1) wherever it gives one."""
-
-    mask_prob: float = Field(0.15, ge=0, le=1, description="Chance that a training row loses cells")
-    mask_ratio: float = Field(0.3, ge=0, lt=1, description="Share of observed cells that it loses")
-    n_blocks: int = Field(4, ge=1, description="Transformer blocks")
-    n_heads: int = Field(8, ge=1, description="Attention heads; must divide d_token")
-    d_token: int = Field(128, ge=2, description="Width of a cell's token")
-    hidden_factor: float = Field(2.0, ge=0.5, description="SwiGLU's width over d_token")
-    dropout: float = Field(0.15, ge=0, lt=1, description="In the feed-forward layers")
-    text_model: str = Field("bert-base-uncased", description="A hub name, a folder, or 'hash'")
-    # Lower than the other methods', as each category carries a 3 KB text vector.
-    max_categories: int = Field(2000, ge=1, description="Codes per column; the commonest win")
-    masked_attention: Literal["last", "first", "all", "none"] = Field(
-        "last", description="Blocks in which gaps cannot be read: last, first, all or none"
-    )
-    objective: Literal["joint", "task", "pretrain_then_task"] = Field(
-        "joint", description="joint, task or pretrain_then_task"
-    )
-    reconstruction_weight: float = Field(1.0, ge=0, description="Of both reconstruction losses")
-    reconstruction: Literal["sum", "mean"] = Field(
-        "sum", description="Over a row's hidden cells: sum or mean"
-    )
-    pretrain_epochs: int = Field(20, ge=1, description="Of pretrain_then_task's first stage")
-    use_unlabelled: bool = Field(True, description="Pretrain on rows without a target too")
-
-    @model_validator(mode="after")
-    def _heads_divide_width(self) -> Self:
-        if self.d_token % self.n_heads:
-            raise ValueError(f"n_heads ({self.n_heads}) must divide d_token ({self.d_token})")
-        return self
 
 
 class MaskTabNetwork(Network):

@@ -3,68 +3,25 @@
 import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, Literal
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field
 from torch import Tensor, nn
 
-from masklab.data.preprocessing import Preprocessor, Scaling
+from masklab.data.preprocessing import Preprocessor
 from masklab.data.rows import Batch, Rows
 from masklab.methods.met_presets import PRESETS
-from masklab.methods.neural import NetConfig, NeuralMethod
-from masklab.nn.blocks import Blocks, PostNormBlock, mlp
+from masklab.methods.neural import NeuralMethod
+from masklab.methods.settings.nets import MetConfig as MetConfig
+from masklab.methods.settings.nets import MetRConfig as MetRConfig
+from masklab.methods.settings.nets import MetSConfig as MetSConfig
+from masklab.nn.blocks import mlp
 from masklab.nn.masking import count_visible
 from masklab.training.stage import Losses, Network, Stage, in_pieces, mean_over_rows
 from masklab.training.world import Draws, World
 
 TIED_REACH = 2.5  # tied steps add up to this many radii: enough to cross the ball
 BATCHES_FOR_MOMENTS = 32  # of 128 rows
-
-
-class MetConfig(NetConfig):
-    """On a table without a preset, each setting takes its commonest value in Tables 7 and 8."""
-
-    scaling: Scaling = Field(
-        "standard", description="Of numeric columns: quantile, standard or none"
-    )
-    weight_decay: float = Field(0.0, ge=0, description="AdamW's weight decay")
-    mask_ratio: float = Field(0.7, gt=0, lt=1, description="Share of columns hidden in each row")
-    d_token: int = Field(64, ge=2, description="Width of a token: its value and its position code")
-    d_hidden: int = Field(64, ge=1, description="Width of the feed-forward layers")
-    n_heads: int = Field(1, ge=1, description="Attention heads")
-    d_attention: int | None = Field(None, ge=1, description="Width of each of them; else d_token")
-    n_encoder_blocks: int = Field(6, ge=1, description="Encoder depth")
-    n_decoder_blocks: int = Field(1, ge=1, description="Decoder depth")
-    dropout: float = Field(0.1, ge=0, lt=1, description="In the encoder and decoder")
-    pretrain_epochs: int = Field(50, ge=0, description="Of reconstruction; 0 is MET-R")
-    use_unlabelled: bool = Field(True, description="Pretrain on rows without a target too")
-    adv_weight: float = Field(1.0, ge=0, description="Of the adversarial loss; 0 is MET-S")
-    adv_steps: int = Field(2, ge=0, description="Ascent steps on the perturbation")
-    epsilon: float = Field(2.0, gt=0, description="Radius of a row's perturbation")
-    adv_lr: Annotated[float, Field(gt=0)] | Literal["tied"] = Field(
-        1e-2, description="Length of an ascent step, or 'tied': 2.5 x epsilon / adv_steps"
-    )
-    head_lr: float = Field(1e-3, gt=0, description="AdamW's rate for the head")
-    head_depth: int = Field(2, ge=0, description="Hidden layers of the head")
-    head_width: int = Field(256, ge=1, description="Their width")
-    head_dropout: float = Field(0.0, ge=0, lt=1, description="After each of them")
-    standardize_features: bool = Field(True, description="Scale the encoder's output for the head")
-
-    def blocks(self, n_blocks: int) -> nn.Sequential:
-        return Blocks(
-            *(
-                PostNormBlock(
-                    d_token=self.d_token,
-                    n_heads=self.n_heads,
-                    d_head=self.d_attention or self.d_token,
-                    d_hidden=self.d_hidden,
-                    dropout=self.dropout,
-                )
-                for _ in range(n_blocks)
-            )
-        )
 
 
 class Autoencoder(nn.Module):
@@ -249,17 +206,9 @@ class Met(NeuralMethod[MetConfig]):
         return tied if config.adv_lr == "tied" else config.adv_lr
 
 
-class MetSConfig(MetConfig):
-    adv_weight: float = Field(0.0, ge=0, le=0, description="MET-S has no adversary")
-
-
 class MetS(Met):
     name = "met-s"
     Config = MetSConfig
-
-
-class MetRConfig(MetConfig):
-    pretrain_epochs: int = Field(0, ge=0, le=0, description="MET-R's encoder stays random")
 
 
 class MetR(Met):

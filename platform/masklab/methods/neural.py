@@ -7,47 +7,16 @@ from typing import TypeVar
 import numpy as np
 import safetensors.torch
 import torch
-from pydantic import Field
 
-from masklab.data.preprocessing import Encoding, Preprocessor, Scaling
+from masklab.data.preprocessing import Encoding, Preprocessor
 from masklab.data.rows import Batch, TuningData
-from masklab.methods.base import Method, MethodConfig, Model
+from masklab.methods.base import Method, Model
+from masklab.methods.settings.nets import NetConfig as NetConfig
 from masklab.training.context import Context, Outcome
 from masklab.training.estimate import Estimate, estimate
-from masklab.training.hardware import Precision, keep_freed_memory
+from masklab.training.hardware import keep_freed_memory
 from masklab.training.loop import train
-from masklab.training.stage import Decay, Network, Schedule, Stage
-
-
-class NetConfig(MethodConfig):
-    scaling: Scaling = Field(
-        "quantile", description="Of numeric columns: quantile, standard or none"
-    )
-    lr: float = Field(1e-4, gt=0, description="AdamW's rate in the first stage")
-    decay: Decay = Field("constant", description="Of the rate: constant, or cosine after a warm-up")
-    weight_decay: float = Field(0.01, ge=0, description="AdamW's weight decay")
-    batch_size: int = Field(128, ge=1, description="Rows per step, over all workers")
-    epochs: int = Field(100, ge=1, description="Cap on each stage's passes over the training rows")
-    max_steps: int | None = Field(None, ge=1, description="Cap on each stage's steps")
-    check_every: int = Field(5000, ge=1, description="Steps between validations, if under an epoch")
-    patience: int = Field(16, ge=1, description="Validations without a new best before stopping")
-    precision: Precision = Field(
-        "auto", description="Of training: fp32, bf16, or auto: bf16 where the device has it"
-    )
-
-    def schedule(self, *, lr: float | None = None, epochs: int | None = None) -> Schedule:
-        """A stage's schedule, with a rate or a lower cap of its own."""
-        return Schedule(
-            lr=lr or self.lr,
-            decay=self.decay,
-            weight_decay=self.weight_decay,
-            batch_size=self.batch_size,
-            epochs=min(self.epochs, epochs or self.epochs),
-            max_steps=self.max_steps,
-            check_every=self.check_every,
-            patience=self.patience,
-            precision=self.precision,
-        )
+from masklab.training.stage import Network, Stage
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from itertools import islice
 from typing import ClassVar, TypeVar
 
 import numpy as np
-from pydantic import Field
 
 from masklab.data.preprocessing import Encoding, Preprocessor
 from masklab.data.rows import Batch, Rows, TuningData
-from masklab.methods.base import Method, MethodConfig, Model
+from masklab.methods.base import Method, Model
+from masklab.methods.settings.trees import TreeConfig as TreeConfig
 from masklab.metrics import merit
 from masklab.training.context import Context, Outcome, Progress, StoppedBy, predict_rows
 from masklab.training.estimate import Estimate
@@ -20,15 +20,6 @@ from masklab.training.estimate import Estimate
 ROWS_PER_BATCH = 65_536
 ROUNDS_PER_ENTRY = 25  # of the history
 SAMPLED_CELLS, SAMPLED_SECONDS = 2_000_000, 0.5  # of boosting, for an estimate
-
-
-class TreeConfig(MethodConfig):
-    min_count: int = Field(
-        2, ge=1, description="Training rows that a category needs for its own code"
-    )
-    rounds: int = Field(4000, ge=1, description="Cap on boosting rounds")
-    patience: int = Field(100, ge=1, description="Rounds without a new best before stopping")
-    lr: float = Field(0.05, gt=0, le=1, description="Shrinkage of each tree")
 
 
 def features(batch: Batch) -> np.ndarray:

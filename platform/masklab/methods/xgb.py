@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 import xgboost
-from pydantic import Field
 
 from masklab.data.preprocessing import Preprocessor
 from masklab.data.rows import Batch
+from masklab.methods.settings.trees import XGBoostConfig as XGBoostConfig
 from masklab.methods.trees import Matrix, Referee, TreeConfig, TreeMethod, features, per_class
 
 _OBJECTIVES = {
@@ -17,20 +17,6 @@ _OBJECTIVES = {
     "multiclass": ("multi:softprob", "merror"),
     "regression": ("reg:squarederror", "rmse"),
 }
-
-
-class XGBoostConfig(TreeConfig):
-    max_depth: int = Field(6, ge=1, le=30, description="Of a tree")
-    min_child_weight: float = Field(1.0, ge=0, description="Least hessian in a leaf")
-    subsample: float = Field(1.0, gt=0, le=1, description="Share of rows for each tree")
-    colsample_bytree: float = Field(1.0, gt=0, le=1, description="Share of columns for each tree")
-    reg_lambda: float = Field(1.0, ge=0, description="L2 penalty on leaves")
-    reg_alpha: float = Field(0.0, ge=0, description="L1 penalty on leaves")
-    gamma: float = Field(0.0, ge=0, description="Least gain of a split")
-    max_bin: int = Field(256, ge=2, description="Histogram bins per column")
-    max_cat_to_onehot: int = Field(
-        4, ge=1, description="Below this, split off one category at a time"
-    )
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,13 @@ import platform
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Literal
 
 import psutil
 import torch
 from torch import nn
 
+from masklab.config import Precision as Precision
 from masklab.training.world import World
-
-Precision = Literal["auto", "fp32", "bf16"]
 
 MIB = 2**20
 # Of activations, for each block and CPU thread. Smaller pieces of a batch pay for more Python and

@@ -9,13 +9,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from masklab.config import Decay as Decay
 from masklab.data.rows import Batch, Rows
 from masklab.data.schema import Schema
 from masklab.nn import kernels
 from masklab.training.hardware import MOST_ROWS, PIECE_BYTES, Precision
 from masklab.training.world import Draws, World
-
-Decay = Literal["constant", "cosine"]
 
 
 class Network(nn.Module):

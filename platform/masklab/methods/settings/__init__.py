@@ -1,0 +1,12 @@
+"""Each method's settings, apart from its code, so that listing them loads no library."""
+
+from pydantic import Field
+
+from masklab.config import Settings
+
+
+class MethodConfig(Settings):
+    min_count: int = Field(
+        3, ge=1, description="Training rows that a category needs for its own code"
+    )
+    max_categories: int = Field(10_000, ge=1, description="Codes per column; the commonest win")
