@@ -5,7 +5,7 @@ Usage: python benchmarks/overhead.py TABLE TARGET [--parts start,sweep,feed]
 start  The median wall time of the commands that only read, with bytecode cached.
 sweep  The share of a sweep's slot-seconds that lie outside the method's `fit`, until its result is
        written: idle slots, loading, saving, Tune and scoring all count. It is given from Ray being
-       up, and from its workers having imported their libraries, which is when --minutes starts.
+       up, and from its workers having imported their libraries.
 feed   The share of a run in which its Ray Train worker waits for Ray Data, first rows included.
        "streamed" treats the table as too large to keep. The note gives all time outside the run.
 """

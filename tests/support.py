@@ -82,8 +82,6 @@ class InlineRunner:
     """Runs a sweep's grid in this process, to test what does not depend on Ray."""
 
     slots = threads = 1
-    cold_start = 0.0
-    stays_warm, starts_anew = True, False
 
     def search(self, sweep):
         points = iter(sweep.request.space.first_points(sweep.n_trials))

@@ -89,6 +89,16 @@ def test_a_turn_that_overruns_costs_the_later_ones(monkeypatch):
     assert shares == [3, 3, 2, 2]
 
 
+@pytest.mark.parametrize(("start", "expected"), [(1, [2.5] * 4), (5, [1.5] * 4)])
+def test_all_turns_pay_alike_for_starting_workers(monkeypatch, start, expected):
+    now, shares = [60.0 * start], []
+    monkeypatch.setattr(budget.time, "time", lambda: now[0])
+    for turn, share in enumerate(budget.equal_shares(12, 4, since=0, n_starts=2)):
+        shares.append(share)
+        now[0] += 60 * (share + start * (turn == 1))
+    assert shares == expected
+
+
 @pytest.mark.parametrize("method", ["masktab", "met", "xgboost", "lightgbm", "catboost"])
 @pytest.mark.parametrize("rare", ["a-first", "z-last"])
 def test_a_fold_that_never_trains_on_a_class_still_scores(store, tmp_path, method, rare):

@@ -101,7 +101,7 @@ def test_a_sweep_without_a_finished_trial_fails_and_stays_visible(dataset):
 
 def simulate(minutes, cost):
     """Trials and seeds that one slot gets through when every run would take `cost` seconds."""
-    budget = Budget(start=0, end=60 * minutes, seeds=3, slots=1, cold_start=2)
+    budget = Budget(end=60 * minutes, seeds=3, slots=1)
     now = min(cost, budget.search_end(None))
     best, n_trials = Cost(fit=now, scoring=0), 1
     while deadline := budget.trial_deadline(now, best, [best.fit]):
@@ -118,7 +118,7 @@ def test_a_tighter_bound_costs_trials_first_and_then_seeds():
 @pytest.mark.parametrize("seconds", [3, 40])
 def test_a_new_winner_stops_running_trials_in_time_for_its_seeds(seconds):
     budget, slow = (
-        Budget(start=0, end=120, seeds=3, slots=2, cold_start=5),
+        Budget(end=120, seeds=3, slots=2),
         Cost(fit=seconds, scoring=1),
     )
     assert len(budget.rerun_deadlines(budget.hard_stop(slow, keep_seeds=True) + 3, slow)) == 2

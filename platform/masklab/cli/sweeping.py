@@ -1,7 +1,9 @@
 """Running the sweeps that a command asks for, and telling how they go."""
 
+import math
+import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
@@ -14,7 +16,7 @@ from masklab.cluster.placement import Placement, choose_gpus
 from masklab.cluster.site import Site, open_site
 from masklab.data.prepared import PreparedDataset
 from masklab.data.text import load_text_model
-from masklab.errors import MaskLabError
+from masklab.errors import MaskLabError, SettingsClash
 from masklab.experiments.budget import default_minutes, equal_shares
 from masklab.experiments.folds import Combined, sweep_folds
 from masklab.experiments.spaces import load_space
@@ -116,23 +118,28 @@ def _sweep_in_turn(
     minutes: float | None,
     scratch: Location,
 ) -> list[Combined | MaskLabError]:
+    ray_up = time.time()
     from masklab.cluster.runner import RayRunner
 
     results: list[Combined | MaskLabError] = []
-    shares = equal_shares(minutes, len(plan))  # their clock starts with the first
-    for placement, turns in groupby(plan, key=lambda turn: turn[1]):
-        requests = [request for request, _ in turns]
-        methods, first = [request.method.name for request in requests], requests[0]
-        job = replace(first, dataset=folds[0]).job(first.space.start, threads=placement.threads)
+    groups = [(p, [r for r, _ in turns]) for p, turns in groupby(plan, key=lambda turn: turn[1])]
+    shares = equal_shares(minutes, len(plan), since=ray_up, n_starts=len(groups))
+    for placement, requests in groups:
+        methods, first, job = [request.method.name for request in requests], requests[0], None
+        with suppress(SettingsClash):  # which fails that trial alone
+            job = replace(first, dataset=folds[0]).job(first.space.start, threads=placement.threads)
         with closing(RayRunner(placement, scratch, methods=methods, first=job)) as runner:
             for request in requests:
                 try:
-                    is_up = runner.warm_up()
+                    if not (is_up := runner.warm_up()):
+                        say("Waiting for the cluster to have room for a worker.")
+                        is_up = runner.wait_for_one(until=ray_up + 60 * (minutes or math.inf) / 2)
+                    if is_up:
+                        part = minutes and minutes / len(plan)
+                        on_one_fold = replace(request, dataset=folds[0], minutes=part)
+                        with suppress(SettingsClash):
+                            forecast_sweep(on_one_fold, placement, len(folds), runner.call_one)
                     timed = replace(request, minutes=next(shares))
-                    if is_up:  # else the cluster is still growing, and nothing can be measured
-                        forecast_sweep(
-                            replace(timed, dataset=folds[0]), placement, len(folds), runner.call_one
-                        )
                     results.append(_sweep_one(timed, folds, placement, runner))
                 except MaskLabError as error:
                     results.append(error)

@@ -111,7 +111,7 @@ class Crew:
             # Wrapped, so that the mailbox need not import what the order refers to.
             mailbox.post.remote([rank], [ray.put(order)])
         while len(results) < len(orders):
-            kind, *content = cloudpickle.loads(ray.get(mailbox.take.remote(LEADER)))
+            kind, *content = self._next_message()
             if kind == "ended":
                 self._trainer = None
                 raise RunError(*content)
@@ -128,6 +128,12 @@ class Crew:
         if isinstance(results[0], Stopped | MaskLabError):
             raise results[0]
         return results[0]
+
+    def _next_message(self) -> Any:
+        try:
+            return cloudpickle.loads(ray.get(self._mailbox.take.remote(LEADER)))
+        except ray.exceptions.RayActorError:  # the mailbox's node is gone, which ends the workers
+            return "ended", PROCESS_DIED
 
 
 def _tell(mailbox: Any, *message: Any) -> None:
@@ -153,12 +159,12 @@ def _serve(mailbox: Any, threads: int, world: World) -> None:
     while order := ray.get(mailbox.take.remote(world.rank)):
         try:
             result = ray.get(order[0])(worker)
-        except Stopped as stop:
-            result = stop
+        except Stopped:
+            result = Stopped()  # a traceback would hold the net's memory through the next run
         except MaskLabError as error:
             if world.size > 1:  # the others may be waiting for this one
                 raise
-            result = error
+            result = error.with_traceback(None)
         _tell(mailbox, "result", world.rank, result)
         if world.device.type == "cuda":  # other trials may share the GPU
             torch.cuda.empty_cache()

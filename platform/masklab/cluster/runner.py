@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -29,32 +30,30 @@ START_SECONDS, TRAIN_START_SECONDS = 30.0, 90.0  # after which a sweep goes on w
 class RayRunner:
     """Its processes start once, and serve any number of sweeps until it is closed."""
 
-    stays_warm, starts_anew = True, False
-
     def __init__(
         self,
         placement: Placement,
         scratch: Location,
-        cold_start: float = 0.0,
         *,
         methods: Sequence[str] = (),
         first: Job | None = None,
     ) -> None:
         """Each process imports `methods`, and reads the rows of `first`, as it starts."""
-        self.placement, self.scratch, self.cold_start = placement, scratch, cold_start
+        self.placement, self.scratch = placement, scratch
         self.slots, self.threads = placement.slots, placement.threads
         self._opened = time.time()
         self._slots = Slots(placement, scratch, list(methods), first)
 
     def warm_up(self) -> bool:
-        """Wait for the processes, which belongs to starting Ray. Returns whether any is up."""
+        """Wait a while for all the processes. Returns whether any is up."""
         from masklab.cluster import search  # noqa: F401 (while they import theirs)
 
         patience = TRAIN_START_SECONDS if self.placement.workers else START_SECONDS
         self._slots.wait(self.slots, max(POLL_SECONDS, self._opened + patience - time.time()))
-        is_up = self._slots.n_free() > 0
-        self.cold_start = 0.0 if is_up else patience
-        return is_up
+        return self._slots.n_free() > 0
+
+    def wait_for_one(self, until: float) -> bool:
+        return self._slots.wait(1, until - time.time())
 
     def close(self) -> None:
         self._slots.close()
@@ -99,6 +98,8 @@ class RayRunner:
 
     def score(self, dataset: PreparedDataset, records: list[RunRecord]) -> list[dict[str, float]]:
         scorers = [partial(_score, dataset, record, self.threads) for record in records]
+        with suppress(RunError):  # a process may have died while idle, and is replaced by now
+            return self.call(scorers, "Scoring the test rows")
         return self.call(scorers, "Scoring the test rows")
 
     def call_one(self, function: Callable[[World], T]) -> T:

@@ -17,23 +17,20 @@ SHORTEST_TRIAL = 1.0
 class Cost:
     """Of a finished run, in seconds."""
 
-    fit: float  # start-up included, where every run pays it
+    fit: float
     scoring: float
 
 
 @dataclass(frozen=True, kw_only=True)
 class Budget:
-    start: float  # as time.time()
-    end: float
+    end: float  # as time.time()
     seeds: int
     slots: int  # runs at a time
-    cold_start: float  # seconds for a new worker process to import its libraries
-    stays_warm: bool = False  # if so, only the first trials pay that
 
     def search_end(self, best: Cost | None) -> float:
         """When the search must be over for its winner to be scored in time."""
-        cold_start = 0.0 if self.stays_warm else min(self.cold_start, (self.end - self.start) / 4)
-        return self._fits_end(best) - cold_start
+        scoring = best.scoring * math.ceil(self.seeds / self.slots) if best else 0.0
+        return self.end - scoring - MARGIN
 
     def hard_stop(self, best: Cost | None, *, keep_seeds: bool) -> float:
         """When running trials are killed: they have overrun, or a slow winner needs the time.
@@ -51,7 +48,6 @@ class Budget:
 
         There must be time to rerun the winner, be it this trial or the best so far.
         """
-        now = max(now, self.start + self.cold_start)  # no trial trains before that
         left = self.search_end(best) - STOPPING - now
         allowed = min(
             left / (1 + self._waves), left - self._waves * 1.1 * (best.fit if best else 0)
@@ -63,7 +59,7 @@ class Budget:
         """One for each further seed that fits."""
         waves = int((self.search_end(best) - now) / (LEAST_RERUN * best.fit + 1e-3))
         n_reruns = max(0, min(self.seeds - 1, waves * self.slots))
-        per_wave = (self._fits_end(best) - now) / max(1, math.ceil(n_reruns / self.slots))
+        per_wave = (self.search_end(best) - now) / max(1, math.ceil(n_reruns / self.slots))
         return [now + per_wave * (index // self.slots + 1) for index in range(n_reruns)]
 
     @property
@@ -71,20 +67,23 @@ class Budget:
         """Of reruns. The winning trial is itself the first seed."""
         return math.ceil((self.seeds - 1) / self.slots)
 
-    def _fits_end(self, best: Cost | None) -> float:
-        scoring = best.scoring * math.ceil(self.seeds / self.slots) if best else 0.0
-        return self.end - scoring - MARGIN
 
+def equal_shares(
+    minutes: float | None, n_turns: int, *, since: float | None = None, n_starts: int = 1
+) -> Iterator[float | None]:
+    """Each turn's minutes, as it begins: an equal share, or less if earlier ones overran theirs.
 
-def equal_shares(minutes: float | None, n_turns: int) -> Iterator[float | None]:
-    """Each turn's minutes, as it begins: an equal share, or less if earlier ones overran theirs."""
-    started = time.time()
+    The time from `since` to the first turn went on starting workers, which happens `n_starts`
+    times. All turns pay for that alike, but none gets less than half of its part of `minutes`.
+    """
+    started = time.time() if since is None else since
+    starting = n_starts * (time.time() - started) / 60
     for n_left in range(n_turns, 0, -1):
         if minutes is None:
             yield None
         else:
-            share, left = minutes / n_turns, minutes - (time.time() - started) / 60
-            yield max(share / 2, min(share, left / n_left))
+            share, left = (minutes - starting) / n_turns, minutes - (time.time() - started) / 60
+            yield max(minutes / n_turns / 2, min(share, left / n_left))
 
 
 def default_minutes(

@@ -52,9 +52,6 @@ class Runner(Protocol):
 
     slots: int
     threads: int
-    cold_start: float
-    stays_warm: bool  # whether the processes that rerun and score outlive the search
-    starts_anew: bool  # whether each run pays for starting processes
 
     def search(self, sweep: "Sweep") -> None:
         """Run trials for as long as `sweep.next_job` gives any, and hand in each record."""
@@ -81,19 +78,12 @@ class Sweep:
         self._attempt = new_attempt()
         self._n_started = 0
         self._first_has_ended = False
-        self._start_times: dict[str, float] = {}
+        self._first_attempt: str | None = None
         self._costs: dict[str, Cost] = {}  # of the trials that ran to their end, by attempt
         self._budget = None
         if request.minutes is not None:
             end = self.started + 60 * request.minutes
-            self._budget = Budget(
-                start=self.started,
-                end=end,
-                seeds=request.seeds,
-                slots=runner.slots,
-                cold_start=runner.cold_start,
-                stays_warm=runner.stays_warm,
-            )
+            self._budget = Budget(end=end, seeds=request.seeds, slots=runner.slots)
 
     def __getstate__(self) -> dict[str, Any]:
         # Ray Tune pickles what its searcher holds, and these hold the terminal and actors.
@@ -114,7 +104,7 @@ class Sweep:
     def next_job(self, sample: Callable[[], Point]) -> Job | None:
         """The next trial, or None if the search is over. `sample` may be called more than once."""
         while self._n_started < self.n_trials:
-            deadline, now, is_first = None, time.time(), not self._start_times
+            deadline, now, is_first = None, time.time(), self._first_attempt is None
             if self._budget and is_first:
                 deadline = self._budget.search_end(None)
             elif self._budget:
@@ -132,7 +122,7 @@ class Sweep:
                     Trial(run=None, config=config, status="failed", error=str(error))
                 )
                 continue
-            self._start_times[job.attempt] = now
+            self._first_attempt = self._first_attempt or job.attempt
             # The first trial may use all the time, so it must leave some to score its own model.
             n_rows_after = self._n_test_rows if is_first else 0
             return replace(job, deadline=deadline, n_rows_after=n_rows_after, optional=not is_first)
@@ -140,11 +130,10 @@ class Sweep:
 
     def hand_in(self, record: RunRecord) -> None:
         self.trials.append(Trial.of(record))
-        self._first_has_ended |= record.attempt == next(iter(self._start_times))
+        self._first_has_ended |= record.attempt == self._first_attempt
         if record.status == "done":
-            wall = time.time() - self._start_times[record.attempt]
             self._costs[record.attempt] = Cost(
-                fit=wall if self.runner.starts_anew else record.seconds,
+                fit=record.seconds,
                 scoring=record.predict_seconds
                 * self._n_test_rows
                 / self.request.dataset.rows["val"],

@@ -30,6 +30,7 @@ from masklab.training.step import Stepper
 from masklab.training.world import World
 
 STEPS_PER_REPORT = 16
+SECONDS_PER_REPORT = 0.5  # for a lone worker's slow steps: a report is also the chance to stop it
 
 
 def train(network: Network, stages: list[Stage], data: TuningData, context: Context) -> Outcome:
@@ -109,6 +110,7 @@ class _StageRun:
         self.history: list[dict[str, float | str]] = []
         self.notes: dict[str, float] = defaultdict(float)  # sums over all steps
         self.diagnostics: dict[str, float] = {}
+        self._reported = time.time()
 
     def run(self) -> None:
         network, stage, world, pace = self.network, self.stage, self.context.world, self.pace
@@ -138,7 +140,7 @@ class _StageRun:
                 if not self._check(val):
                     break
                 stepper.trained.train()
-            elif pace.step % STEPS_PER_REPORT == 0:
+            elif pace.step % STEPS_PER_REPORT == 0 or self._report_is_due():
                 self._report()
 
     def _seed(self, purpose: int, count: int) -> int:
@@ -193,7 +195,11 @@ class _StageRun:
         self.stopped_by = "divergence"
         return False
 
+    def _report_is_due(self) -> bool:
+        return self.context.world.size == 1 and time.time() > self._reported + SECONDS_PER_REPORT
+
     def _report(self, n_checks: int | None = None) -> None:
+        self._reported = time.time()
         best = self.best.score if self.best else None
         self.context.report(
             Progress(
