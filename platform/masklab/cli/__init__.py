@@ -1,5 +1,7 @@
 """The command line. Commands import their libraries as they run, so that help comes up at once."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -44,6 +46,7 @@ def _complain(text: str) -> None:
 def main(arguments: list[str] | None = None) -> NoReturn:
     """Exits with 0 when done, 2 when the input is wrong, and 1 for anything else."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
+    atexit.register(gc.freeze)  # a last collection would take up to a second, to no purpose
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name need not fit the locale's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
