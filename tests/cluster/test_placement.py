@@ -22,6 +22,7 @@ def test_only_a_small_table_on_one_cpu_machine_stays_in_trial_actors():
     assert placed(Capacity(cpus=4, gpus=0, node_cpus=2, n_nodes=2)).workers == 1
     assert placed(Capacity(cpus=8, gpus=1, node_cpus=8, cpus_per_gpu=8), gpus=0.25).slots == 4
     assert placed(distributed=False, workers=2).workers == 0
+    assert [placed(n_cells=160_019 * 986, n_runs=n).workers for n in (1, 2)] == [0, 1]
 
 
 @given(st.integers(1, 64), st.integers(1, 64), st.integers(1, 30))

@@ -98,6 +98,7 @@ def _run(job: Job, site: Site, placement: Placement) -> RunRecord:
             update(progress.share_done, progress.stage + best)
 
         if not (placement.workers or site.address):
+            site.close()  # the Ray that preprocessed a large table would hold memory meanwhile
             here = Here(placement.gpus)
             forecast_run(job, placement, here.call)
             return here.fit(job, report)

@@ -163,7 +163,8 @@ def place(
     boosts_on_gpu: bool = False,
 ) -> Placement:
     """`n_runs` is how many runs could go at once. `gpus` comes from choose_gpus or gpu_share."""
-    is_large = n_cells > LARGE_TABLE_CELLS
+    # For a lone run, Ray Train's processes would take more memory than the one copy of the table.
+    is_large = n_cells > (KEPT_CELLS if n_runs == 1 else LARGE_TABLE_CELLS)
     most_slots = min(n_runs, MAX_SLOTS)
     if not distributed and boosts_on_gpu and gpus:
         slots = min(most_slots, capacity.gpus * int(1 / gpus))
