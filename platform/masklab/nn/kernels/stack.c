@@ -4,8 +4,8 @@
 #include "blocks.h"
 
 #define TILE 96  // tokens
-#define N_WEIGHTS \
-    12  // of a block: weight and bias of the four linear layers, then of the two norms
+// Of a block: the weight and bias of its four linear layers, and then of its two norms.
+#define N_WEIGHTS 12
 
 // As in stack.py.
 typedef struct {
