@@ -19,7 +19,7 @@ from masklab.training.estimate import Estimate
 
 ROWS_PER_BATCH = 65_536
 ROUNDS_PER_ENTRY = 25  # of the history
-SECONDS_PER_REPORT = 0.25  # a report is also the chance to stop the run
+SECONDS_PER_REPORT = 0.25  # for slow rounds: a report is also the chance to stop the run
 SAMPLED_CELLS, SAMPLED_SECONDS = 2_000_000, 0.5  # of boosting, for an estimate
 
 
@@ -88,9 +88,9 @@ class Referee:
         self.n_rounds += 1
         if not self.best_round or merit(metric, score) > merit(metric, self.best):
             self.best_round, self.best = self.n_rounds, score
-        if self.n_rounds % ROUNDS_PER_ENTRY == 0:
+        if is_entry := self.n_rounds % ROUNDS_PER_ENTRY == 0:
             self.history.append({"stage": "boosting", "step": self.n_rounds, metric: score})
-        if time.time() > self._reported + SECONDS_PER_REPORT:
+        if is_entry or time.time() > self._reported + SECONDS_PER_REPORT:
             self._reported = time.time()
             share_done = self.n_rounds / self.config.rounds
             self.context.report(Progress(stage="boosting", share_done=share_done, best=self.best))
