@@ -50,8 +50,8 @@ def test_a_run_of_days_gets_flags_that_shorten_it(masklab, dataset, monkeypatch,
     warned = masklab(*words)
     assert re.search(r"Estimate: about [\d,.]+ days", warned.err)
     cheaper = masklab(*words, *shlex.split(re.search(r"hours, add: (.+)", warned.err)[1]))
-    assert "Warning" not in cheaper.err
-    assert cheaper.json["run"] != warned.json["run"]
+    cap = "max_steps" if method == "masktab" else "rounds"
+    assert 1 <= cheaper.json["config"][cap] < warned.json["config"][cap] / 12
 
 
 def test_measuring_leaves_the_result_as_it_was(masklab, dataset, monkeypatch):

@@ -82,7 +82,10 @@ def _seconds_per_row(work: Callable[[Batch], object], batch: Batch) -> float:
 
     n_rows = len(batch) if batch.row_id.is_cuda else min(2, len(batch))
     seconds(n_rows)  # the first call sets things up
-    while n_rows < len(batch) and (taken := seconds(n_rows)) < SECONDS_PER_CALL:
+    while n_rows < len(batch):
+        # The quicker of two, as one stall on a few rows would be multiplied by the whole batch.
+        if (taken := min(seconds(n_rows), seconds(n_rows))) >= SECONDS_PER_CALL:
+            return taken / n_rows
         n_rows = min(len(batch), n_rows * max(2, int(SECONDS_PER_CALL / taken)))
     times = [seconds(n_rows)]
     while len(times) < MOST_CALLS and sum(times) < SECONDS_PER_TIMING:
