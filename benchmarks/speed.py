@@ -18,7 +18,6 @@ import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 from multiprocessing.connection import Connection
 
 import torch
@@ -140,8 +139,6 @@ def main() -> None:
     if not 1 <= (options.batch_size or 1) <= N_ROWS:
         parser.error(f"--batch-size must be 1 to {N_ROWS}, the rows of the synthetic table.")
     names = list(dict.fromkeys([MACHINE, *options.only]))
-    if "FT-Transformer" in names and not find_spec("rtdl_revisiting_models"):
-        parser.error("FT-Transformer needs `pip install rtdl_revisiting_models`.")
     for variable in [name for name in os.environ if name.startswith("MALLOC_")]:
         del os.environ[variable]  # the peers run as their users run them
 

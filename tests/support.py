@@ -9,19 +9,28 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
+import torch
 
-from masklab.data.catalog import prepare
-from masklab.data.schema import TableOptions
+from masklab.data.preprocessing import Preprocessor
+from masklab.data.rows import MemoryRows
 from masklab.experiments.scoring import score_test_rows
 from masklab.methods import find_method
 from masklab.runs.fit import fit_here, make_job
+from masklab.testing.tables import signal_frame as signal_frame
+from masklab.testing.tables import store_frame as store_frame
+from masklab.training.world import World
 
 ROOT = Path(__file__).resolve().parents[1]
 
 _NET = {"lr": 0.008, "batch_size": 64, "epochs": 12, "dropout": 0.0, "d_token": 16}
 _MET = _NET | {"n_encoder_blocks": 1, "head_width": 32, "head_lr": 0.005}
+_BASELINE = {"lr": 0.01, "batch_size": 64, "epochs": 10}
+_FLAT = _BASELINE | {"d_block": 32, "n_blocks": 1, "dropout": 0.0}
+_PERIODIC = {"d_embedding": 4, "n_frequencies": 4}
+_ATTENTION = _BASELINE | {"d_token": 16, "n_heads": 2, "n_blocks": 1, "dropout": 0.0}
+_PHRASES = _ATTENTION | {"text_model": "hash", "pretrain_epochs": 1}
+_PROBE = _BASELINE | {"d_block": 32, "pretrain_epochs": 2, "head_width": 32, "head_lr": 0.01}
 SMALL = {
     "masktab": _NET | {"n_heads": 2, "n_blocks": 1, "text_model": "hash"},
     "met": _MET | {"pretrain_epochs": 2, "adv_steps": 1},
@@ -30,37 +39,25 @@ SMALL = {
     "xgboost": {"rounds": 60, "lr": 0.2},
     "lightgbm": {"rounds": 60, "lr": 0.2, "min_data_per_group": 10},
     "catboost": {"rounds": 60, "lr": 0.2},
+    "random-forest": {"rounds": 30, "max_features": 0.6, "min_samples_leaf": 2},
+    "linear": _BASELINE | {"lr": 0.05},
+    "rf-g": _BASELINE | {"d_token": 8, "head_width": 32},
+    "mlp": _FLAT,
+    "snn": _FLAT,
+    "resnet": _FLAT,
+    "dcnv2": _FLAT,
+    "mlp-plr": _FLAT | _PERIODIC,
+    "ft-transformer": _ATTENTION | {"attention_dropout": 0.0},
+    "trompt": _BASELINE | {"n_cells": 2, "n_prompts": 4, "d_token": 16},
+    "tabnet": _BASELINE | {"lr": 0.03, "n_steps": 2, "n_shared": 1, "n_independent": 1},
+    "tabm": _FLAT | {"n_members": 4, "n_bins": 4, "d_embedding": 4},
+    "tabr": _FLAT | {"d_block": 16, "context_size": 8, "context_dropout": 0.0},
+    "transtab": _PHRASES,
+    "cm2": _PHRASES,
+    "vime": _PROBE | {"consistency_weight": 0.1},
+    "dacl": _PROBE | {"n_blocks": 1},
+    "subtab": _PROBE | {"aggregation": "concat"},
 }
-
-
-def signal_frame(task="binary", n_rows=800):
-    """The target depends on a number, on a category, and on whether another number is missing."""
-    random = np.random.default_rng(0)
-    amount, noise, gappy = random.normal(size=(3, n_rows))
-    colour = random.choice(["red", "green", "blue"], n_rows)
-    absent = random.random(n_rows) < 0.3
-    score = amount + 1.5 * (colour == "red") + 0.3 * absent + 0.2 * random.normal(size=n_rows)
-    targets = {
-        "binary": np.where(score > 0.6, "yes", "no"),
-        "multiclass": np.array(["low", "mid", "top"])[np.digitize(score, [0, 1.1])],
-        "regression": 100 + 10 * score,
-    }
-    return pd.DataFrame(
-        {
-            "amount": amount.round(4),
-            "noise": noise.round(4),
-            "gappy": np.where(absent, np.nan, gappy.round(4)),
-            "colour": colour,
-            "shape": random.choice(["round", "square", None], n_rows),
-            "y": targets[task],
-        }
-    )
-
-
-def store_frame(store, frame, folder, name="signal", **options):
-    file = Path(folder) / f"{name}.csv"
-    frame.to_csv(file, index=False)
-    return prepare(store, name, str(file), TableOptions(target="y", **options))
 
 
 def small_job(dataset, method, seed=0, **settings):
@@ -72,6 +69,17 @@ def fit_small(dataset, method, seed=0, **settings):
     record = fit_here(small_job(dataset, method, seed, **settings))
     assert record.status == "done", record.error
     return record
+
+
+def small_net(dataset, method, **settings):
+    """The method, its untrained net, and all training rows as one batch."""
+    job = small_job(dataset, method, **settings)
+    configured = find_method(method).configure(job.spec.config)
+    rows = MemoryRows(job.encoded.read("train"))
+    torch.manual_seed(0)
+    network = configured.build(Preprocessor.load(job.encoded.folder))
+    network.attach(rows, World())
+    return configured, network, next(rows.batches(dataset.rows["train"]))
 
 
 def set_flags(settings):

@@ -17,6 +17,7 @@ LAYERS = [
     {"methods"},
     {"runs"},
     {"experiments", "report"},
+    {"testing"},
     {"cluster"},
     {"cli", "__main__", "__init__"},
 ]

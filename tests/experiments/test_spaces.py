@@ -19,16 +19,6 @@ def from_text(tmp_path):
 
 
 @pytest.mark.parametrize("on_gpu", [False, True])
-@pytest.mark.parametrize("method", METHODS)
-def test_every_shipped_space_is_valid_at_its_bounds(method, on_gpu):
-    found = space(method, on_gpu=on_gpu)
-    for key, dimension in found.dimensions.items():
-        for value in dimension if isinstance(dimension, list) else (dimension.low, dimension.high):
-            config = find_method(method).configure(found.fixed | found.start | {key: value}).config
-            assert getattr(config, key) == value
-
-
-@pytest.mark.parametrize("on_gpu", [False, True])
 def test_the_spaces_cover_what_the_papers_study(on_gpu):
     assert {"mask_prob", "mask_ratio", "lr", "d_token"} <= space(on_gpu=on_gpu).dimensions.keys()
     met = space("met", on_gpu=on_gpu)
@@ -91,3 +81,10 @@ datasets: {adult: {trials: 2, space: {weight_decay: 1e-3}}, toy: {trials: 9}}
 def test_a_broken_space_is_refused_with_its_cause(from_text, text, message):
     with pytest.raises(ConfigError, match=message):
         from_text(text)
+
+
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_every_net_gets_few_trials_and_large_batches_on_criteo(on_gpu):
+    for method in filter(lambda method: method.distributed, map(find_method, METHODS)):
+        space = load_space(method, dataset="criteo", on_gpu=on_gpu)
+        assert (space.trials, space.fixed["batch_size"] >= 1024) == (8, True), method.name

@@ -26,7 +26,9 @@ def sweep(dataset, method, choices, runner=None, **options):
     return Sweep(request, runner or InlineRunner()).run()
 
 
-@pytest.mark.parametrize("method", ["masktab", "met", "xgboost", "lightgbm", "catboost"])
+@pytest.mark.parametrize(
+    "method", ["masktab", "met", "xgboost", "lightgbm", "catboost", "tabm", "tabr", "vime"]
+)
 def test_changing_the_test_rows_changes_nothing_before_scoring(store, tmp_path, method):
     frame = signal_frame().assign(day=range(800))
     other = frame.copy()
@@ -97,6 +99,13 @@ def test_a_sweep_without_a_finished_trial_fails_and_stays_visible(dataset):
     with pytest.raises(RunError, match="diverged"):
         sweep(dataset, "masktab", {"lr": [1e30]})
     assert "diverged" in build_leaderboard(dataset.store).datasets["signal"].notes[0]
+
+
+def test_a_search_bound_stops_new_trials_but_cuts_no_run_and_costs_no_seed(dataset):
+    result = sweep(dataset, "mlp", {"lr": [0.01, 0.02, 0.03]}, search_minutes=1e-9)
+    assert len(result.trials) == 1
+    assert [final.record.stopped_by for final in result.finals] == ["budget", "budget"]
+    assert len(sweep(dataset, "mlp", {"lr": [0.01, 0.02, 0.03]}, search_minutes=600).trials) == 3
 
 
 def simulate(minutes, cost):

@@ -7,11 +7,15 @@ import torch
 from contenders import synthetic_table
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from masklab.methods import find_method
+from masklab.data.rows import MemoryRows
+from masklab.experiments.scoring import score_test_rows
+from masklab.methods import METHODS, find_method
+from masklab.runs.fit import fit
 from masklab.training import gpu
 from masklab.training.gpu import GpuStepper, refusing_to_wait
 from masklab.training.step import Stepper
 from masklab.training.world import Draws, World
+from support import SMALL, signal_frame, small_job, store_frame
 
 pytestmark = pytest.mark.gpu
 GPU = World(device=torch.device("cuda"))
@@ -79,3 +83,18 @@ def test_a_step_uses_flash_attention_alone_and_never_waits(name):
     with sdpa_kernel(SDPBackend.FLASH_ATTENTION), refusing_to_wait():
         figures = stepper.update(batch.to(GPU.device), Draws(GPU, seed=1, n_rows=64))
     assert figures.isfinite().all()
+
+
+@pytest.mark.parametrize("task", ["binary", "regression"])
+@pytest.mark.parametrize("name", [name for name in METHODS if "batch_size" in SMALL[name]])
+def test_a_net_trains_on_a_gpu_and_predicts_alike_on_a_cpu(store, tmp_path, name, task):
+    dataset = store_frame(store, signal_frame(task), tmp_path)
+    job = small_job(dataset, name)
+    rows = (MemoryRows(job.encoded.read(part)) for part in ("train", "val"))
+    record = fit(job, *rows, world=GPU, report=lambda _: None)
+    on_gpu, on_cpu = (score_test_rows(dataset, record, device, 1) for device in ("cuda", "cpu"))
+    assert on_gpu["auc"] > 0.95 if task == "binary" else on_gpu["rmse"] < 4.5
+    metric = dataset.schema.metric
+    assert on_gpu[metric] == pytest.approx(on_cpu[metric], abs=2e-3)
+    for stage in find_method(name).configure(SMALL[name]).stages():
+        assert record.diagnostics[f"{stage.name}_cuda_graph"] == stage.rowwise

@@ -6,14 +6,23 @@ import numpy as np
 import pytest
 import torch.distributed as dist
 import torch.multiprocessing
+from sklearn.metrics import roc_auc_score
 
 from masklab.data.rows import Batch, MemoryRows
+from masklab.methods import METHODS
 from masklab.nn.kernels.build import built
+from masklab.runs.bundle import Bundle
 from masklab.runs.fit import fit
 from masklab.runs.spec import artifacts, new_attempt
 from masklab.training import hardware
 from masklab.training.world import World
-from support import small_job
+from support import SMALL, small_job
+
+# Their losses or norms read other rows of a worker's batch.
+BY_WORKER = ["resnet", "tabnet", "transtab", "vime", "dacl", "subtab"]
+BASELINES = [
+    m for m in METHODS if "batch_size" in SMALL[m] and not m.startswith(("masktab", "met"))
+]
 
 
 @dataclass
@@ -37,7 +46,7 @@ def work(rank, size, jobs, rendezvous):
     for job in jobs:
         rows = (Dealt(MemoryRows(job.encoded.read(part)), world) for part in ("train", "val"))
         record = fit(job, *rows, world=world, report=lambda _: None)
-        if record:
+        if record and job.spec.method in ("masktab", "met"):
             n_pieces = max(n for key, n in record.diagnostics.items() if key.endswith("_pieces"))
             assert (n_pieces > 1) == (size > 1)
 
@@ -48,6 +57,7 @@ def test_two_workers_match_one(dataset, tmp_path):
         small_job(dataset, "masktab", mask_prob=0.5, **settings),
         small_job(dataset, "masktab", mask_prob=0, **settings),  # the heads still need gradients
         small_job(dataset, "met", **settings),
+        *(small_job(dataset, name, epochs=1) for name in BASELINES if name not in BY_WORKER),
     ]
     together = [replace(job, attempt=new_attempt()) for job in alone]
     work(0, 1, alone, None)
@@ -60,3 +70,15 @@ def test_two_workers_match_one(dataset, tmp_path):
         assert np.std(one["p_yes"].to_numpy()) > 0.005
         assert two["masklab_row"] == one["masklab_row"]
         assert two["p_yes"].to_numpy() == pytest.approx(one["p_yes"].to_numpy(), abs=2e-4)
+
+
+def test_the_other_nets_learn_on_two_workers_and_predict_alike_on_one(dataset, tmp_path):
+    jobs = [small_job(dataset, name, epochs=5) for name in BY_WORKER]
+    torch.multiprocessing.spawn(work, (2, jobs, tmp_path / "rendezvous"), nprocs=2)
+    val = next(dataset.shards("val"))
+    for job in jobs:
+        folder = artifacts(dataset.store, job.spec, job.attempt)
+        on_two = (folder / "validation.parquet").read_table()["p_yes"].to_numpy()
+        on_one = Bundle.load(folder / "model").predict(val).values[:, 1]
+        assert on_one == pytest.approx(on_two, abs=1e-5), job.spec.method
+        assert roc_auc_score(val["y"].to_numpy() == "yes", on_two) > 0.9, job.spec.method

@@ -17,11 +17,11 @@ def compare(
         str, Argument(metavar="DATASET_OR_FILE", help=f"A dataset's name, or {TABLES}.")
     ],
     methods: Annotated[
-        str, Option(metavar="A,B,...", help="See: masklab list methods")
+        str, Option(metavar="A,B,...", help="Or all. See: masklab list methods")
     ] = DEFAULT_METHODS,
     minutes: flag.Minutes = None,
     trials: flag.Trials = None,
-    seeds: flag.Seeds = 3,
+    seeds: flag.Seeds = None,
     settings: flag.Set = None,
     workers: flag.Workers = None,
     gpus: flag.Gpus = None,
@@ -52,10 +52,12 @@ def compare(
     not_missing: flag.NotMissing = None,
     store: flag.Store = None,
     as_json: flag.Json = False,
+    search_minutes: flag.SearchMinutes = None,
+    protocol: flag.Protocol = None,
 ) -> None:
     """Tune every method for an equal time, and rank them.
 
-    Without --minutes, the bound suits the table's size.
+    Without --minutes, --search-minutes or --protocol, the bound suits the table's size.
 
     \b
     masklab compare adult --out report
@@ -71,6 +73,8 @@ def compare(
             trials=trials,
             minutes=minutes,
             seeds=seeds,
+            search_minutes=search_minutes,
+            protocol=protocol,
             settings=settings or [],
             workers=workers,
             gpus=gpus,
@@ -188,7 +192,7 @@ def sweep(
     dataset: flag.DatasetName,
     trials: flag.Trials = None,
     minutes: flag.Minutes = None,
-    seeds: flag.Seeds = 3,
+    seeds: flag.Seeds = None,
     space: Annotated[
         str | None,
         Option(metavar="FILE", help="A search space in YAML, or 'paper' for the paper's grid."),
@@ -203,6 +207,8 @@ def sweep(
     store: flag.Store = None,
     as_json: flag.Json = False,
     split: flag.Split = None,
+    search_minutes: flag.SearchMinutes = None,
+    protocol: flag.Protocol = None,
 ) -> None:
     """Tune one method, rerun the best over seeds, then test.
 
@@ -218,6 +224,8 @@ def sweep(
         trials=trials,
         minutes=minutes,
         seeds=seeds,
+        search_minutes=search_minutes,
+        protocol=protocol,
         settings=settings or [],
         workers=workers,
         gpus=gpus,

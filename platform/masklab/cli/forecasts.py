@@ -35,6 +35,8 @@ def forecast_sweep(request: Request, placement: Placement, n_folds: int, call: C
     if request.minutes is not None:
         _check_bound(request, 60 * request.minutes / n_folds, placement, call)
         return
+    if request.search_minutes:  # the user has said how long it takes
+        return
     job, n_waves = (
         typical_job(request, placement.threads),
         count_waves(request, placement.slots, n_folds),

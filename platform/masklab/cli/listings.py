@@ -5,7 +5,7 @@ from typing import Any
 
 from masklab.cli.console import say, show, show_json, show_table
 from masklab.errors import ConfigError
-from masklab.methods import METHODS, find_settings
+from masklab.methods import find_settings, method_summaries
 from masklab.report.tables import all_tables, duration_text, is_figure, legend, scores_text
 
 Listing = tuple[list[dict[str, Any]], list[str], list[list[str]]]  # as JSON; as a header and rows
@@ -62,7 +62,7 @@ def show_list(what: str, method: str | None, *, store: str | None, as_json: bool
 
 
 def _methods() -> Listing:
-    entries = [{"name": name, "summary": entry.summary} for name, entry in METHODS.items()]
+    entries = [{"name": name, "summary": line} for name, line in method_summaries().items()]
     return entries, ["Method", "What it is"], [list(entry.values()) for entry in entries]
 
 

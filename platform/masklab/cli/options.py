@@ -54,7 +54,21 @@ Trials = Annotated[
     Option("--trials", metavar="N", min=1, help="At most N trials. Else the space's count."),
 ]
 Seeds = Annotated[
-    int, Option("--seeds", metavar="N", min=1, max=1000, help="Seeds for the best settings.")
+    int | None,
+    Option("--seeds", metavar="N", min=1, max=1000, help="Seeds for the best settings. Else 3."),
+]
+SearchMinutes = Annotated[
+    float | None,
+    Option(
+        "--search-minutes",
+        metavar="M",
+        callback=_above_zero,
+        help="Start no trial after M minutes of a method's search. No run is cut short.",
+    ),
+]
+Protocol = Annotated[
+    Literal["tabred"] | None,
+    Option("--protocol", help="TabReD's trial counts, 15 seeds and full-size spaces."),
 ]
 Minutes = Annotated[
     float | None,

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -19,8 +20,9 @@ from masklab.data.text import load_text_model
 from masklab.errors import MaskLabError, SettingsClash
 from masklab.experiments.budget import default_minutes, equal_shares
 from masklab.experiments.folds import Combined, sweep_folds
-from masklab.experiments.spaces import load_space
-from masklab.experiments.sweep import Request, Runner, Sweep
+from masklab.experiments.protocols import PROTOCOLS
+from masklab.experiments.spaces import Space, load_space
+from masklab.experiments.sweep import DEFAULT_SEEDS, Request, Runner, Sweep
 from masklab.methods.base import Method
 from masklab.report.tables import duration_text, score_text, scores_text
 from masklab.storage import Location
@@ -32,7 +34,7 @@ Settings = dict[type[Method[Any]], dict[str, Any]]  # each method to sweep, and 
 class Ask:
     trials: int | None
     minutes: float | None  # for all methods together
-    seeds: int
+    seeds: int | None
     settings: list[str]
     workers: int | None
     gpus: float | None
@@ -41,6 +43,12 @@ class Ask:
     split: str | None = None  # else the dataset's own, or all its folds
     score_test: bool = True
     always_bounded: bool = False
+    search_minutes: float | None = None  # for each method
+    protocol: str | None = None
+
+    @property
+    def n_seeds(self) -> int:
+        return self.seeds or (PROTOCOLS[self.protocol].seeds if self.protocol else DEFAULT_SEEDS)
 
 
 def run_sweeps(
@@ -53,10 +61,11 @@ def run_sweeps(
     """Check everything, then write to the store, then start Ray and the clock."""
     with working(), open_site() as site:
         gpus = choose_gpus(site.capacity, workers=ask.workers, gpus=ask.gpus)
+        load: Callable[..., Space] = partial(load_space, on_gpu=gpus > 0)
+        if ask.protocol:
+            load = PROTOCOLS[ask.protocol].space
         spaces = {
-            method: load_space(
-                method, dataset=name, on_gpu=gpus > 0, file=ask.space, settings=fixed
-            )
+            method: load(method, dataset=name, file=ask.space, settings=fixed)
             for method, fixed in settings.items()
         }
         methods = ", ".join(method.name for method in spaces)
@@ -80,7 +89,8 @@ def run_sweeps(
                 dataset=dataset,
                 space=space,
                 trials=ask.trials or space.trials,
-                seeds=ask.seeds,
+                seeds=ask.n_seeds,
+                search_minutes=ask.search_minutes,
                 name=ask.name,
                 score_test=ask.score_test,
             )
@@ -89,7 +99,7 @@ def run_sweeps(
                 dataset,
                 site.capacity,
                 pooled=method.distributed,
-                n_runs=max(request.trials, ask.seeds - 1),
+                n_runs=max(request.trials, ask.n_seeds - 1),
                 workers=ask.workers,
                 gpus=ask.gpus,
             )
@@ -97,7 +107,7 @@ def run_sweeps(
         if not site.address:
             say_if_slow_path([place for request, place in plan if request.method.distributed])
         minutes = ask.minutes
-        if minutes is None and ask.always_bounded:
+        if ask.always_bounded and not (minutes or ask.search_minutes or ask.protocol):
             on_ray_train = any(placement.workers for _, placement in plan)
             minutes = default_minutes(
                 dataset.n_cells, len(plan), n_folds=len(folds), on_ray_train=on_ray_train
@@ -155,6 +165,8 @@ def _sweep_one(
     splits, errors_told = [fold.split for fold in folds], set()
     each = f" on each of {len(folds)} folds" if len(folds) > 1 else ""
     bound = f" in {duration_text(60 * request.minutes)}" if request.minutes else ""
+    if request.search_minutes:
+        bound += f" that start within {duration_text(60 * request.search_minutes)}"
     say(
         f"{name}: up to {request.n_trials} trials{each}{bound}, "
         f"{placement.slots} at a time, each {placement}."

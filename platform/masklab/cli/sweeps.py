@@ -17,7 +17,7 @@ from masklab.data.prepared import PreparedDataset, find_dataset
 from masklab.data.schema import TableOptions
 from masklab.errors import ConfigError, DataError, MaskLabError, RunError, suggest
 from masklab.experiments.folds import Combined
-from masklab.methods import METHODS, find_method
+from masklab.methods import METHODS, find_method, method_summaries
 from masklab.methods.base import Method
 from masklab.report.tables import duration_text, score_text, scores_text, spread_text
 from masklab.runs.fit import split_label
@@ -32,7 +32,7 @@ def sweep(
     method = find_method(method_name)
     if ask.name is not None:
         check_name(ask.name, of="sweep")
-        if ask.name != method.name and ask.name in (*METHODS, "best", "ensemble"):
+        if ask.name != method.name and ask.name in (*method_summaries(), "best", "ensemble"):
             raise ConfigError(f"--name {ask.name} would pass for another method. Choose another.")
     catalog.check_available(location, name, ask.split)
     settings = {method: parse_assignments(ask.settings)}
@@ -48,7 +48,7 @@ def sweep(
     first, n_folds = result.folds[0], len(result.folds)
     label = f"{dataset.label}, mean of {n_folds} folds" if n_folds > 1 else split_label(dataset)
     tested = f"test {scores_text(result.test)}" if result.test else "test rows not scored"
-    show(f"{first.name} on {label}: {tested} ({len(result.seeds)} of {ask.seeds} seeds)", "bold")
+    show(f"{first.name} on {label}: {tested} ({len(result.seeds)} of {ask.n_seeds} seeds)", "bold")
     if n_folds > 1:
         _show_folds(result, dataset.schema.metric)
     assert first.best is not None
@@ -124,6 +124,8 @@ def compare(
 ) -> None:
     location = open_store(store)
     names = [name.strip() for name in methods.split(",") if name.strip()]
+    if names == ["all"]:
+        names = list(method_summaries())
     if not names:
         raise ConfigError(f"--methods is empty. {suggest('', METHODS)}")
     settings = _deal(parse_assignments(ask.settings), [find_method(name) for name in names])

@@ -13,7 +13,7 @@ from masklab.storage import Location
 
 __all__ = ["Arrays", "Encoded", "encode", "from_arrow", "join", "to_arrow"]
 
-ENCODING_VERSION = 1  # raise it when the same settings would give other arrays
+ENCODING_VERSION = 2  # raise it when the same settings would give other arrays
 PARTS = ("train", "val")
 POOLED = "pooled"  # a further part, if rows lack a target: those and the training rows, without y
 

@@ -49,8 +49,9 @@ class Preprocessor:
     """Raw rows to arrays. Each numeric scale is a piecewise-linear map, flat past its ends."""
 
     fitted: Fitted
-    # "knots/i" (2, K) per numeric column, "code_moments" (2, categorical columns), and with
-    # a text model "names" (C, E) and "categories" (all vocabularies in order, E).
+    # "knots/i" (2, K) per numeric column, "has_gaps" (numeric columns,), "code_moments"
+    # (2, categorical columns), and with a text model "names" (C, E) and "categories" (all
+    # vocabularies in order, E).
     arrays: dict[str, np.ndarray]
 
     @property
@@ -80,6 +81,7 @@ class Preprocessor:
         vocabularies = tuple(c.words[:n] for c, n in zip(columns, n_kept, strict=True))
         moments = list(map(_code_moments, columns, n_kept))
         arrays = {"code_moments": np.array(moments).reshape(-1, 2).T.copy()}
+        arrays["has_gaps"] = np.array([sample[n].null_count > 0 for n in schema.numeric], bool)
         if encoding.scaling != "none":
             fit_knots = _quantile_knots if encoding.scaling == "quantile" else _standard_knots
             for index, name in enumerate(schema.numeric):
@@ -96,7 +98,7 @@ class Preprocessor:
         return cls(fitted, arrays)
 
     def transform(self, rows: pa.Table) -> dict[str, np.ndarray]:
-        """Arrays num (NaN for a gap), cat (GAP), row_id, and y and weight if `rows` has them."""
+        """Arrays num (NaN for a gap), cat (GAP), row_id, and y, weight and time if it has them."""
         schema, fitted = self.schema, self.fitted
         num = np.empty((len(schema.numeric), len(rows)), dtype=np.float32)
         for index, name in enumerate(schema.numeric):
@@ -119,6 +121,10 @@ class Preprocessor:
         if schema.roles.weight in rows.column_names:
             weight = rows[schema.roles.weight].to_numpy() / fitted.mean_weight
             arrays["weight"] = weight.astype(np.float32)
+        # Rows to predict may bring their time as text. They need none.
+        time = schema.roles.time
+        if time in rows.column_names and pa.types.is_primitive(rows[time].type):
+            arrays["time"] = rows[time].to_numpy().astype(np.float64)
         return arrays
 
     def unscale(self, y: np.ndarray) -> np.ndarray:

@@ -31,6 +31,7 @@ class Batch:
     row_id: Tensor
     y: Tensor | None = None
     weight: Tensor | None = None  # of mean 1 over the training rows
+    time: Tensor | None = None  # orders the rows, and is no feature
     features: Tensor | None = None  # what the frozen part of a net made of these rows
 
     @classmethod
@@ -41,7 +42,9 @@ class Batch:
             cat=torch.from_numpy(np.where(cat_gaps, 0, arrays["cat"]).astype(np.int64)),
             missing=torch.from_numpy(np.concatenate([num_gaps, cat_gaps], axis=1)),
             **{
-                key: torch.tensor(arrays[key]) for key in ("row_id", "y", "weight") if key in arrays
+                key: torch.tensor(arrays[key])
+                for key in ("row_id", "y", "weight", "time")
+                if key in arrays
             },
         )
 

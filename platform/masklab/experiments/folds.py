@@ -26,10 +26,12 @@ def sweep_folds(
     runner: Runner,
     watch: Callable[[Sweep], None] = lambda _: None,
 ) -> Combined:
-    """`request.minutes` is for all folds. One that fails ends it: the rest would not be ranked."""
+    """The minutes are for all folds. One that fails ends it: the rest would not be ranked."""
     from masklab.experiments.sweep import Sweep  # it loads torch, which a leaderboard does without
 
     results = []
+    if request.search_minutes:
+        request = replace(request, search_minutes=request.search_minutes / len(folds))
     for fold, minutes in zip(folds, equal_shares(request.minutes, len(folds)), strict=True):
         try:
             sweep = Sweep(replace(request, dataset=fold, minutes=minutes), runner, watch)

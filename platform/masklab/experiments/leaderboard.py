@@ -11,6 +11,7 @@ from masklab.data.schema import Origin, labelled
 from masklab.errors import DataError, StoreError, suggest
 from masklab.experiments.folds import Combined, latest_complete
 from masklab.experiments.results import SweepResult
+from masklab.methods import METHODS
 from masklab.metrics import merit
 from masklab.storage import Location
 
@@ -222,7 +223,11 @@ def _remarks(result: Combined) -> list[str]:
         "failed": ("trial", sum(trial.status == "failed" for trial in trials)),
     }
     where = f" over {len(result.folds)} folds" if len(result.folds) > 1 else ""
-    return [f"{n} {noun}{'s' * (n > 1)} {what}{where}" for what, (noun, n) in counts.items() if n]
+    entry = METHODS.get(result.folds[0].method)
+    return [
+        *([entry.caveat] if entry and entry.caveat else []),
+        *(f"{n} {noun}{'s' * (n > 1)} {what}{where}" for what, (noun, n) in counts.items() if n),
+    ]
 
 
 def _shared_rank(board: Board, method: str, among: set[str]) -> float:

@@ -48,6 +48,7 @@ class SweepResult(Document):
     split: str
     space: dict[str, Any]
     minutes: float | None
+    search_minutes: float | None = None
     seeds_wanted: int
     trials: list[Trial]
     best: Trial | None

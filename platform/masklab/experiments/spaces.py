@@ -1,5 +1,6 @@
 """Search spaces, read from YAML and checked against their method before anything runs."""
 
+import inspect
 import itertools
 import math
 from collections.abc import Iterator, Mapping
@@ -15,6 +16,7 @@ import masklab
 from masklab.config import Settings
 from masklab.data.preprocessing import Encoding
 from masklab.errors import ConfigError, SettingsClash, first_line, suggest
+from masklab.methods import METHODS
 from masklab.methods.base import PRESET, Method
 
 DEFAULT_TRIALS = 30
@@ -87,6 +89,16 @@ def shipped(name: str) -> Path:
     ) / f"{name}.yaml"
 
 
+def _own_space(method: type[Method[Any]]) -> Path:
+    """A method from another package keeps NAME.yaml beside its module."""
+    if method.name in METHODS:
+        return shipped(method.name)
+    path = Path(inspect.getfile(method)).with_name(f"{method.name}.yaml")
+    if not path.is_file():
+        raise ConfigError(f"{method.name} has no search space. Write {path}, or pass --space FILE.")
+    return path
+
+
 def load_space(
     method: type[Method[Any]],
     *,
@@ -96,7 +108,7 @@ def load_space(
     settings: Mapping[str, Any] | None = None,
 ) -> Space:
     """The method's shipped space, or `file`, with `settings` held fixed."""
-    path = Path(file).expanduser() if file else shipped(method.name)
+    path = Path(file).expanduser() if file else _own_space(method)
     if file == "paper" and not path.is_file():
         path = shipped(f"paper/{method.name}")
         if not path.is_file():

@@ -17,6 +17,8 @@ from masklab.metrics import merit
 from masklab.runs.fit import Job, make_job
 from masklab.runs.spec import RunRecord, new_attempt
 
+DEFAULT_SEEDS = 3
+
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
@@ -24,8 +26,9 @@ class Request:
     dataset: PreparedDataset
     space: Space
     trials: int
-    seeds: int = 3
+    seeds: int = DEFAULT_SEEDS
     minutes: float | None = None
+    search_minutes: float | None = None  # after which no trial starts; it cuts no run short
     name: str | None = None
     score_test: bool = True
 
@@ -91,7 +94,8 @@ class Sweep:
 
     @property
     def share_done(self) -> float:
-        by_clock = (time.time() - self.started) / (60 * (self.request.minutes or math.inf))
+        minutes = min(self.request.minutes or math.inf, self.request.search_minutes or math.inf)
+        by_clock = (time.time() - self.started) / (60 * minutes)
         return min(1.0, max(len(self.trials) / self.n_trials, by_clock))
 
     @property
@@ -105,6 +109,8 @@ class Sweep:
         """The next trial, or None if the search is over. `sample` may be called more than once."""
         while self._n_started < self.n_trials:
             deadline, now, is_first = None, time.time(), self._first_attempt is None
+            if not is_first and now > self.started + 60 * (self.request.search_minutes or math.inf):
+                return None
             if self._budget and is_first:
                 deadline = self._budget.search_end(None)
             elif self._budget:
@@ -221,6 +227,7 @@ class Sweep:
             split=dataset.split,
             space=request.space.to_json(),
             minutes=request.minutes,
+            search_minutes=request.search_minutes,
             seeds_wanted=request.seeds,
             trials=self.trials,
             best=Trial.of(self.best) if self.best else None,

@@ -36,6 +36,7 @@ class Method(ABC, Generic[ConfigT]):
     model_file: ClassVar[str]
     distributed: ClassVar[bool] = False  # whether it runs on Ray Train workers and GPUs
     prediction_rows: ClassVar[int | None] = None  # per batch, if not chosen by the table's width
+    keeps_training_rows: ClassVar[bool] = False  # whether its saved model holds some of them
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}  # by dataset
 
     def __init__(self, config: ConfigT) -> None:

@@ -98,6 +98,7 @@ def _boost_unwatched(
 ) -> catboost.CatBoost:
     """A GPU allows no callback. CatBoost stops by itself, and the referee then hears each round."""
     config = referee.config
+    assert isinstance(config, TreeConfig)
     # On a GPU it would else work out AUC only every fifth round.
     parameters = parameters | {"od_type": "Iter", "od_wait": config.patience, "metric_period": 1}
 

@@ -1,8 +1,8 @@
 """MET: Masked Encoding for Tabular Data, with its variants MET-S and MET-R."""
 
-import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -16,12 +16,14 @@ from masklab.methods.settings.nets import MetConfig as MetConfig
 from masklab.methods.settings.nets import MetRConfig as MetRConfig
 from masklab.methods.settings.nets import MetSConfig as MetSConfig
 from masklab.nn.blocks import mlp
+from masklab.nn.inputs import scalar_cells
 from masklab.nn.masking import count_visible
-from masklab.training.stage import Losses, Network, Stage, in_pieces, mean_over_rows
+from masklab.nn.norms import BATCHES_FOR_MOMENTS as BATCHES_FOR_MOMENTS
+from masklab.nn.norms import measure_moments
+from masklab.training.stage import Losses, Network, Stage, in_pieces, mean_over_rows, task_losses
 from masklab.training.world import Draws, World
 
 TIED_REACH = 2.5  # tied steps add up to this many radii: enough to cross the ball
-BATCHES_FOR_MOMENTS = 32  # of 128 rows
 
 
 class Autoencoder(nn.Module):
@@ -73,10 +75,7 @@ class MetNetwork(Network):
         self.register_buffer("feature_moments", torch.tensor([[0.0], [1.0]]).repeat(1, d_features))
 
     def values(self, batch: Batch) -> Tensor:
-        """The paper's x (B, C): a category is its code, standardised like any number."""
-        codes = (batch.cat - self.code_moments[0]) / self.code_moments[1]
-        # Differs from paper, which has no gaps: one is read as 0, the centre of its column.
-        return torch.cat([batch.num, codes], dim=1).masked_fill(batch.missing, 0.0)
+        return scalar_cells(batch, self.code_moments)
 
     def features(self, batch: Batch) -> Tensor:
         encoded = self.autoencoder.encode(self.values(batch))
@@ -100,22 +99,11 @@ class MetNetwork(Network):
     def measure_features(self, train: Rows, world: World) -> None:
         # Differs from paper: the frozen features are standardised. Most of each one is its
         # column's constant code, and unscaled they cost the head 4 points on the toy task.
-        sums = torch.zeros(
-            3, self.feature_moments.shape[1], dtype=torch.float64, device=world.device
-        )
-        for batch in itertools.islice(train.batches(128), BATCHES_FOR_MOMENTS):
-            features = in_pieces(
-                lambda rows: self.autoencoder.encode(self.values(rows)),
-                batch.to(world.device),
-                widest=self.widest,
-            ).double()
-            sums[0] += len(features)
-            sums[1:] += torch.stack([features.sum(dim=0), features.square().sum(dim=0)])
-        count, total, squares = world.sum(sums)
-        variance = (squares / count - (total / count).square()).clamp_min(0)
-        # The floor keeps a feature that hardly moved in these rows from dwarfing the others later.
-        deviation = (variance + 1e-3 * variance.mean() + 1e-12).sqrt()
-        self.feature_moments.copy_(torch.stack([total / count, deviation]))
+        def encode(rows: Batch) -> Tensor:
+            return self.autoencoder.encode(self.values(rows))
+
+        in_bounds = partial(in_pieces, encode, widest=self.widest)
+        self.feature_moments.copy_(measure_moments(in_bounds, train, world))
 
 
 @contextmanager
@@ -154,9 +142,7 @@ class Met(NeuralMethod[MetConfig]):
         )
         head = Stage(
             name="head",
-            loss=lambda network, batch, _: Losses(
-                {"task": network.task_loss(network(batch), batch)}
-            ),
+            loss=task_losses,
             trains=("head",),
             schedule=config.schedule(lr=config.head_lr),
             before=MetNetwork.measure_features if config.standardize_features else None,

@@ -1,8 +1,8 @@
-"""Fitting, saving and loading for every net. A new one writes `build` and `stages`."""
+"""Fitting, saving and loading for every net. A new one writes `build`, and perhaps `stages`."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 import safetensors.torch
@@ -16,7 +16,7 @@ from masklab.training.context import Context, Outcome
 from masklab.training.estimate import Estimate, estimate
 from masklab.training.hardware import keep_freed_memory
 from masklab.training.loop import train
-from masklab.training.stage import Network, Stage
+from masklab.training.stage import Network, Stage, task_losses
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,11 @@ class NeuralModel:
         return self.network.predict(batch)
 
     def to_bytes(self) -> bytes:
-        weights = self.network.state_dict()
-        return safetensors.torch.save({key: t.cpu().contiguous() for key, t in weights.items()})
+        # Copies, as safetensors refuses a weight that two layers share.
+        weights = {
+            key: t.cpu().contiguous().clone() for key, t in self.network.state_dict().items()
+        }
+        return safetensors.torch.save(weights)
 
 
 NetConfigT = TypeVar("NetConfigT", bound=NetConfig)
@@ -37,12 +40,17 @@ NetConfigT = TypeVar("NetConfigT", bound=NetConfig)
 class NeuralMethod(Method[NetConfigT]):
     model_file = "weights.safetensors"
     distributed = True
+    rowwise: ClassVar[bool] = True  # of the stage below, in a built-in method
 
     @abstractmethod
     def build(self, preprocessor: Preprocessor) -> Network: ...
 
-    @abstractmethod
-    def stages(self) -> list[Stage]: ...
+    def stages(self) -> list[Stage]:
+        """Unless overridden, one stage that trains the whole net on its `losses`."""
+        schedule, rowwise = self.config.schedule(), self.rowwise and self.is_built_in
+        return [
+            Stage(name="task", loss=task_losses, trains=("",), schedule=schedule, rowwise=rowwise)
+        ]
 
     @property
     def is_built_in(self) -> bool:

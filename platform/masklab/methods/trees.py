@@ -1,4 +1,4 @@
-"""What the boosted trees share: their matrices, their clock and their outcome."""
+"""What the trees share: their matrices, their clock and their outcome."""
 
 import math
 import time
@@ -12,6 +12,7 @@ import numpy as np
 from masklab.data.preprocessing import Encoding, Preprocessor
 from masklab.data.rows import Batch, Rows, TuningData
 from masklab.methods.base import Method, Model
+from masklab.methods.settings.trees import RoundsConfig
 from masklab.methods.settings.trees import TreeConfig as TreeConfig
 from masklab.metrics import merit
 from masklab.training.context import Context, Outcome, Progress, StoppedBy, predict_rows
@@ -62,9 +63,9 @@ class Matrix:
 
 @dataclass
 class Referee:
-    """Early stopping and the deadline, so that all three libraries follow the same rule."""
+    """Early stopping and the deadline, so that all libraries follow the same rule."""
 
-    config: TreeConfig
+    config: RoundsConfig
     context: Context
     preprocessor: Preprocessor
     started: float = field(default_factory=time.time)
@@ -89,19 +90,22 @@ class Referee:
         if not self.best_round or merit(metric, score) > merit(metric, self.best):
             self.best_round, self.best = self.n_rounds, score
         if is_entry := self.n_rounds % ROUNDS_PER_ENTRY == 0:
-            self.history.append({"stage": "boosting", "step": self.n_rounds, metric: score})
+            self.history.append({"stage": self.config.stage, "step": self.n_rounds, metric: score})
         if is_entry or time.time() > self._reported + SECONDS_PER_REPORT:
             self._reported = time.time()
             share_done = self.n_rounds / self.config.rounds
-            self.context.report(Progress(stage="boosting", share_done=share_done, best=self.best))
-        if self.n_rounds - self.best_round >= self.config.patience:
+            self.context.report(
+                Progress(stage=self.config.stage, share_done=share_done, best=self.best)
+            )
+        patience = self.config.patience if isinstance(self.config, TreeConfig) else math.inf
+        if self.n_rounds - self.best_round >= patience:
             self.stopped_by = "patience"
         elif by_clock and self.seconds_left < 0:
             self.stopped_by = "clock" if self.n_rounds < self.config.rounds else "budget"
         return self.stopped_by != "budget"
 
 
-TreeConfigT = TypeVar("TreeConfigT", bound=TreeConfig)
+TreeConfigT = TypeVar("TreeConfigT", bound=RoundsConfig)
 
 
 class TreeMethod(Method[TreeConfigT]):

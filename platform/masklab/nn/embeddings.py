@@ -46,11 +46,14 @@ class TextEmbedding(nn.Module):
         return F.embedding(index, self.table())
 
 
-class CellEmbedding(nn.Module):
+class ColumnText(nn.Module):
+    """The vectors of a table's column names and categories."""
+
     offsets: Tensor
     category_targets: Tensor
 
-    def __init__(self, preprocessor: Preprocessor, d_token: int) -> None:
+    def __init__(self, preprocessor: Preprocessor, d_token: int, *, category_divisor: int) -> None:
+        """Categories start out smaller than names, by `category_divisor`."""
         super().__init__()
         names = torch.tensor(preprocessor.arrays["names"])
         words = torch.tensor(preprocessor.arrays["categories"])
@@ -61,25 +64,16 @@ class CellEmbedding(nn.Module):
         self.register_buffer("offsets", torch.tensor(offsets, dtype=torch.long), persistent=False)
         bound = 2 / d_token**0.5  # of the first weights
         self.names = TextEmbedding(_spread(names), d_token, bound)
-        self.categories = TextEmbedding(categories, d_token, bound / 3)
+        self.categories = TextEmbedding(categories, d_token, bound / category_divisor)
 
-        n_numeric = len(preprocessor.schema.numeric)
-        self.weight = nn.Parameter(torch.empty(n_numeric, d_token).uniform_(-bound, bound))
-        self.bias = nn.Parameter(torch.zeros(n_numeric, d_token))
-        self.mask = nn.Parameter(torch.empty(d_token).uniform_(-bound, bound) / 3)
-
+    def fix_targets(self) -> None:
         # Differs from paper: the cosine loss aims at a fixed projection of the text vector. Were
         # the target learned, all categories could merge and the loss reach 0.
-        targets = categories @ torch.randn(categories.shape[1], d_token)
-        has_text = categories.any(dim=1, keepdim=True)
+        vectors = self.categories.vectors
+        targets = vectors @ torch.randn(vectors.shape[1], self.categories.own.shape[1])
+        has_text = vectors.any(dim=1, keepdim=True)
         targets = torch.where(has_text, targets, torch.randn_like(targets))
         self.register_buffer("category_targets", F.normalize(targets, dim=1))
-
-    def forward(self, num: Tensor, cat: Tensor, missing: Tensor) -> Tensor:
-        """Tokens (B, C, D)."""
-        numeric = torch.addcmul(self.bias, num[..., None], self.weight)  # eq. 3
-        values = torch.cat([numeric, self.categories(cat + self.offsets)], dim=1)
-        return self.names.table() + torch.where(missing[..., None], self.mask, values)  # eq. 4
 
     @contextmanager
     def tables_kept(self, n_rows: int) -> Iterator[None]:
@@ -95,3 +89,19 @@ class CellEmbedding(nn.Module):
     def targets(self, cat: Tensor) -> Tensor:
         """What the categorical head should give for these codes: (B, categorical columns, D)."""
         return self.category_targets[cat + self.offsets]
+
+
+class CellEmbedding(ColumnText):
+    def __init__(self, preprocessor: Preprocessor, d_token: int) -> None:
+        super().__init__(preprocessor, d_token, category_divisor=3)
+        n_numeric, bound = len(preprocessor.schema.numeric), 2 / d_token**0.5
+        self.weight = nn.Parameter(torch.empty(n_numeric, d_token).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.zeros(n_numeric, d_token))
+        self.mask = nn.Parameter(torch.empty(d_token).uniform_(-bound, bound) / 3)
+        self.fix_targets()
+
+    def forward(self, num: Tensor, cat: Tensor, missing: Tensor) -> Tensor:
+        """Tokens (B, C, D)."""
+        numeric = torch.addcmul(self.bias, num[..., None], self.weight)  # eq. 3
+        values = torch.cat([numeric, self.categories(cat + self.offsets)], dim=1)
+        return self.names.table() + torch.where(missing[..., None], self.mask, values)  # eq. 4

@@ -23,6 +23,7 @@ class Manifest(Document):
     spec: RunSpec
     environment: dict[str, str]
     sha256: dict[str, str]  # by file
+    holds_training_rows: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,12 @@ class Bundle:
         self.preprocessor.save(folder)
         (folder / self.method.model_file).write_bytes(self.model.to_bytes())
         sha256 = {file.uri.rpartition("/")[2]: _sha256(file) for file in folder.files("")}
-        manifest = Manifest(spec=self.spec, environment=environment, sha256=sha256)
+        manifest = Manifest(
+            spec=self.spec,
+            environment=environment,
+            sha256=sha256,
+            holds_training_rows=self.method.keeps_training_rows,
+        )
         (folder / "manifest.json").write_document(manifest)
 
     @classmethod

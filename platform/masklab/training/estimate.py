@@ -32,7 +32,7 @@ class Estimate:
 def estimate(network: Network, stages: list[Stage], data: TuningData, context: Context) -> Estimate:
     """Trains `network` a little, on one batch. Workers are taken to add up without loss."""
     alone = replace(context.world, rank=0, size=1)
-    network.to(alone.device)
+    network.to(alone.device).attach(data.train, alone)
     parts = [_estimate_stage(network, s, data, context.world, alone) for s in stages]
     slowest = max(parts, key=lambda part: part.epoch_seconds)
     return replace(

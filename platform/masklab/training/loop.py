@@ -35,7 +35,7 @@ SECONDS_PER_REPORT = 0.5  # for a lone worker's slow steps: a report is also the
 
 def train(network: Network, stages: list[Stage], data: TuningData, context: Context) -> Outcome:
     """Run the stages in turn. The last stops on the metric, and its best weights are kept."""
-    network.to(context.world.device)
+    network.to(context.world.device).attach(data.train, context.world)
     runs = []
     for index, stage in enumerate(stages):
         runs.append(_StageRun(network, stage, data, context, index))
@@ -162,6 +162,7 @@ class _StageRun:
     def _check(self, val: Rows) -> bool:
         """Validate, and say whether to go on. All workers see the same figures, so they agree."""
         goes_on = self.pace.share_done < 1
+        self.context.world.share_running_figures(self.network)
         if not torch.stack([p.sum() for p in self.network.parameters()]).isfinite().all():
             return self._diverged()
         if self.stage.stop_on == "budget":

@@ -17,13 +17,26 @@ from masklab.training.hardware import MOST_ROWS, PIECE_BYTES, Precision
 from masklab.training.world import Draws, World
 
 
+def output_width(schema: Schema) -> int:
+    return 1 if schema.task == "regression" else len(schema.classes)
+
+
 class Network(nn.Module):
     """`forward(batch)` gives (B, d_output): class logits, or a standardised value."""
+
+    widest = 512  # the most floats that it holds for a cell, which sizes the pieces of a prediction
 
     def __init__(self, schema: Schema) -> None:
         super().__init__()
         self.is_regression = schema.task == "regression"
-        self.d_output = 1 if self.is_regression else len(schema.classes)
+        self.d_output = output_width(schema)
+
+    def attach(self, train: Rows, world: World) -> None:
+        """Called once before training, for a net that keeps something of the training rows."""
+
+    def losses(self, batch: Batch) -> "Losses":
+        """What a supervised stage minimises."""
+        return Losses({"task": self.task_loss(self(batch), batch)})
 
     def task_loss(self, output: Tensor, batch: Batch) -> Tensor:
         assert batch.y is not None
@@ -31,13 +44,22 @@ class Network(nn.Module):
             return mean_over_rows((output[:, 0] - batch.y).square(), batch)
         return mean_over_rows(F.cross_entropy(output, batch.y, reduction="none"), batch)
 
+    def members_loss(self, outputs: Tensor, batch: Batch) -> Tensor:
+        """The mean loss of predictions (B, members, d_output), not the loss of their mean."""
+        assert batch.y is not None
+        y = batch.y[:, None].expand(outputs.shape[:2])
+        if self.is_regression:
+            return mean_over_rows((outputs[..., 0] - y).square().mean(dim=1), batch)
+        losses = F.cross_entropy(outputs.transpose(1, 2), y, reduction="none")
+        return mean_over_rows(losses.mean(dim=1), batch)
+
     def repeated_blocks(self) -> list[nn.Module]:
         """They size the pieces of a batch on a CPU, and are compiled on a GPU."""
         return []
 
     def forward_in_pieces(self, batch: Batch) -> Tensor:
-        """`forward`, as prediction runs it. A net that knows its width can size them better."""
-        return in_pieces(self, batch, widest=512)
+        """`forward`, as prediction runs it."""
+        return in_pieces(self, batch, widest=self.widest)
 
     @torch.no_grad()
     def predict(self, batch: Batch) -> np.ndarray:
@@ -67,6 +89,10 @@ class Losses:
     notes: dict[str, Tensor] = field(default_factory=dict)  # only recorded
 
 
+def task_losses(network: Network, batch: Batch, _: Draws) -> Losses:
+    return network.losses(batch)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
     lr: float
@@ -88,7 +114,7 @@ class Schedule:
 class Stage:
     name: str
     loss: Callable[[Any, Batch, Draws], Losses]  # takes the network
-    trains: tuple[str, ...]  # the network's submodules; the others are frozen
+    trains: tuple[str, ...]  # the network's submodules, or "" for all of it; the rest is frozen
     schedule: Schedule
     stop_on: Literal["metric", "budget"] = "metric"  # a label-free stage has no metric
     with_unlabelled: bool = False  # whether rows without a target join in; batches then have no y

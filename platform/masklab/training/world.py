@@ -29,6 +29,12 @@ class World:
             return module
         return DistributedDataParallel(module, broadcast_buffers=False)
 
+    def share_running_figures(self, module: nn.Module) -> None:
+        """Batch norm's, averaged: all workers must validate the model that the first one saves."""
+        for name, figures in module.named_buffers() if self.size > 1 else ():
+            if name.endswith(("running_mean", "running_var")):
+                figures.copy_(self.sum(figures) / self.size)
+
     def gather(self, value: T) -> list[T]:
         if self.size == 1:
             return [value]

@@ -1,4 +1,4 @@
-"""Each method's settings, apart from its code, so that listing them loads no library."""
+"""The main methods' settings, apart from their code, so that listing them loads no library."""
 
 from pydantic import Field
 

@@ -1,15 +1,22 @@
 """The boosted trees' settings."""
 
+from typing import ClassVar
+
 from pydantic import Field
 
 from masklab.methods.settings import MethodConfig
 
 
-class TreeConfig(MethodConfig):
+class RoundsConfig(MethodConfig):
+    stage: ClassVar[str] = "boosting"
+
     min_count: int = Field(
         2, ge=1, description="Training rows that a category needs for its own code"
     )
     rounds: int = Field(4000, ge=1, description="Cap on boosting rounds")
+
+
+class TreeConfig(RoundsConfig):
     patience: int = Field(100, ge=1, description="Rounds without a new best before stopping")
     lr: float = Field(0.05, gt=0, le=1, description="Shrinkage of each tree")
 
@@ -31,6 +38,7 @@ class XGBoostConfig(TreeConfig):
 class LightGBMConfig(TreeConfig):
     num_leaves: int = Field(31, ge=2, le=131_072, description="Of a tree")
     min_data_in_leaf: int = Field(20, ge=1, description="Least rows in a leaf")
+    min_sum_hessian_in_leaf: float = Field(1e-3, ge=0, description="Least hessian in a leaf")
     bagging_fraction: float = Field(1.0, gt=0, le=1, description="Share of rows for each tree")
     feature_fraction: float = Field(1.0, gt=0, le=1, description="Share of columns for each tree")
     lambda_l2: float = Field(0.0, ge=0, description="L2 penalty on leaves")

@@ -1,0 +1,3 @@
+extends: baseline-phrases
+space:
+  mask_ratio: {low: 0.15, high: 0.55}
