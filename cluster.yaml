@@ -1,9 +1,11 @@
-# An autoscaling GPU cluster on AWS for Ray's launcher. See docs/ray.md.
+# Autoscaling spot GPUs on AWS, for Ray's launcher. See docs/cluster.md.
 # Before `ray up cluster.yaml`, put your bucket in MASKLAB_STORE below.
 cluster_name: masklab
 max_workers: 12
-idle_timeout_minutes: 5
+idle_timeout_minutes: 5  # for workers. The head stays until `ray down`
+auth_mode: token  # `ray up` makes ~/.ray/auth_token, and copies it to the nodes
 
+# The launcher opens port 22 alone. `ray dashboard` reaches the dashboard through it.
 provider:
   type: aws
   region: us-west-2
@@ -21,7 +23,7 @@ docker:
 head_node_type: head
 available_node_types:
   head:
-    # It prepares tables and drives sweeps, so no trial is placed on it.
+    # It prepares tables and drives sweeps, so it is no spot instance and takes no trial.
     resources: {CPU: 0}
     node_config:
       InstanceType: r6i.2xlarge
@@ -33,6 +35,7 @@ available_node_types:
     resources: {CPU: 8, GPU: 1}
     node_config:
       InstanceType: g5.2xlarge
+      InstanceMarketOptions: &spot {MarketType: spot}
       BlockDeviceMappings: *disk
       # The role that the launcher makes for the head. Without it, workers cannot reach S3.
       IamInstanceProfile: &role {Name: ray-autoscaler-v1}
@@ -42,6 +45,7 @@ available_node_types:
     resources: {CPU: 16}
     node_config:
       InstanceType: m6i.4xlarge
+      InstanceMarketOptions: *spot
       BlockDeviceMappings: *disk
       IamInstanceProfile: *role
 
@@ -54,7 +58,7 @@ rsync_filter: [".gitignore"]
 setup_commands:
   - cd ~/masklab-src && pip install --constraint constraints.txt .
 head_setup_commands:
-  - pip install boto3
+  - pip install --constraint ~/masklab-src/constraints.txt boto3
 worker_setup_commands: []
 
 # A job runs in the folder where the head started, and inherits its variables. MASKLAB_GPUS is set

@@ -85,7 +85,7 @@ class Alone:
     slots: int = 1
 
     def search(self, sweep: Sweep) -> None:
-        space, chance = sweep.request.space, random.Random(0)
+        space, chance = sweep.request.space, random.Random(len(sweep.roster.entries))
 
         def sample() -> dict[str, Any]:
             drawn = {key: draw(dimension, chance) for key, dimension in space.dimensions.items()}

@@ -96,7 +96,7 @@ def feed(lab: Lab, arguments: argparse.Namespace) -> Iterator[Row]:
         caps |= {"pretrain_epochs": steps} if method == "met" else {}
         flags = [f"--set={key}={value}" for key, value in (settings | caps).items()]
         for kind in ("kept", "streamed"):
-            words = ["train", method, "table", "--workers", 1, "--json", *flags]
+            words = ["train", method, "table", "--workers", 1, "--fresh", "--json", *flags]
             ended = lab.run(*words, streamed=kind == "streamed")
             waited, seconds = ended.json["wait_seconds"], ended.json["seconds"]
             note = f"of {seconds:.0f} s; {ended.seconds - seconds:.0f} s to start and stop"

@@ -92,7 +92,7 @@ class InlineRunner:
     slots = threads = 1
 
     def search(self, sweep):
-        points = iter(sweep.request.space.first_points(sweep.n_trials))
+        points = iter(sweep.roster.first_points())
         while job := sweep.next_job(lambda: next(points)):
             sweep.hand_in(fit_here(job))
 

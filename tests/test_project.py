@@ -10,8 +10,9 @@ import yaml
 from support import ROOT, environment, run_process
 
 PACKAGE = ROOT / "platform" / "masklab"
+LAUNCHER_FILES = ("cluster.yaml", "deploy/own-machines.yaml")
 LAYERS = [
-    {"errors", "config", "storage", "metrics"},
+    {"errors", "config", "outages", "storage", "metrics"},
     {"data"},
     {"nn", "training"},
     {"methods"},
@@ -86,6 +87,38 @@ def test_cluster_file_passes_rays_schema_and_starts_the_head_in_the_repository(m
         r"^ray==(.+)$", (ROOT / "constraints.txt").read_text(), re.MULTILINE
     )
     assert f":{ray_version}-" in cluster["docker"]["image"]
+
+
+def test_every_deployment_has_the_pinned_ray_a_token_and_no_open_dashboard(monkeypatch):
+    from ray.autoscaler._private.util import prepare_config, validate_config
+
+    monkeypatch.chdir(ROOT)
+    (version,) = re.findall(r"^ray==(.+)$", (ROOT / "constraints.txt").read_text(), re.MULTILINE)
+    aws, own = (yaml.safe_load((ROOT / name).read_text()) for name in LAUNCHER_FILES)
+    validate_config(prepare_config(own))
+    for cluster in (aws, own):
+        assert (cluster["auth_mode"], f":{version}-" in cluster["docker"]["image"]) == (
+            "token",
+            True,
+        )
+        assert "--dashboard-host=127.0.0.1" in cluster["head_start_ray_commands"][-1]
+    markets = {
+        name: kind["node_config"].get("InstanceMarketOptions", {}).get("MarketType")
+        for name, kind in aws["available_node_types"].items()
+    }
+    assert markets == {"head": None, "gpu": "spot", "cpu": "spot"}
+
+    nodes, job = yaml.safe_load_all((ROOT / "deploy/rayjob.yaml").read_text())
+    spec = job["spec"]["rayClusterSpec"]
+    assert (spec["rayVersion"], spec["authOptions"]) == (version, {"mode": "token"})
+    assert f":{version}-" in (ROOT / "deploy/Dockerfile").read_text()
+    assert spec["headGroupSpec"]["serviceType"] == "ClusterIP"
+    (group,) = spec["workerGroupSpecs"]
+    limits = group["template"]["spec"]["containers"][0]["resources"]["limits"]
+    assert yaml.safe_load(nodes["data"]["nodes.yaml"])["available_node_types"]["gpu"] == {
+        "max_workers": group["maxReplicas"],
+        "resources": {"CPU": limits["cpu"], "GPU": limits["nvidia.com/gpu"]},
+    }
 
 
 def test_a_wheel_carries_the_example_the_spaces_and_the_page(tmp_path):

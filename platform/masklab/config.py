@@ -2,8 +2,11 @@
 
 import hashlib
 import json
+import math
+import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -42,6 +45,14 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
             raise ConfigError(f"--set {assignment!r} is not KEY=VALUE. Write it like lr=0.001.")
         settings[key] = None if value == "null" else value
     return settings
+
+
+def seconds_from_environment(name: str, default: float) -> float:
+    text = os.environ.get(name)
+    with suppress(ValueError):
+        if 0 <= (seconds := float(text or default)) < math.inf:
+            return seconds
+    raise ConfigError(f"{name} is {text!r}. Set it to a number of seconds, such as {default:g}.")
 
 
 def slug(text: str) -> str:

@@ -26,10 +26,32 @@ class StoreError(MaskLabError):
     """The store cannot be used, or holds a file that this version cannot read."""
 
 
+class StoreOutage(StoreError):
+    """The store stayed full or away for longer than a job would wait."""
+
+    exit_status = 1
+
+
+class NewerFormat(StoreError):
+    """A later masklab wrote the file. Unlike a damaged one, it must not be replaced."""
+
+
 class RunError(MaskLabError):
     """The input was sound, but training failed."""
 
     exit_status = 1
+
+
+class Diverged(RunError):
+    """The settings themselves fail, so another attempt would too."""
+
+
+class Interruption(RunError):
+    """A process or a node was lost, so another attempt may well succeed."""
+
+
+class Replaced(RunError):
+    """Another driver has taken over the sweep."""
 
 
 def suggest(name: str, known: Collection[str], *, limit: int = 30) -> str:

@@ -9,15 +9,16 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from masklab.config import Document
-from masklab.errors import StoreError, first_line
+from masklab.errors import NewerFormat, StoreError, StoreOutage, first_line
+from masklab.outages import may_pass, persist
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 FORMAT = 1  # of everything stored; docs/store.md describes it
 
 D = TypeVar("D", bound=Document)
+T = TypeVar("T")
 
 
 @cache
@@ -40,6 +42,8 @@ class Location:
     """An absolute path or an s3:// address. It holds no connection, so it travels to workers."""
 
     uri: str
+    # Seconds to wait for a store that is full or away. Whatever lies below inherits them.
+    patience: float = field(default=0.0, compare=False, repr=False)
 
     @classmethod
     def parse(cls, text: str | Path) -> Location:
@@ -51,7 +55,7 @@ class Location:
         return cls(str(Path(text).expanduser().absolute()))
 
     def __truediv__(self, name: str) -> Location:
-        return Location(f"{self.uri}/{name}")
+        return Location(f"{self.uri}/{name}", self.patience)
 
     def __str__(self) -> str:
         return self.uri
@@ -71,30 +75,62 @@ class Location:
 
         return pafs.LocalFileSystem() if self.is_local else _bucket(self.path.partition("/")[0])
 
+    @property
+    def name(self) -> str:
+        return self.uri.rpartition("/")[2]
+
+    def with_patience(self, seconds: float) -> Location:
+        return Location(self.uri, seconds)
+
+    def _persist(self, verb: str, action: Callable[[], T], advice: str = "") -> T:
+        failure = f"Cannot {verb} {self}"
+        return persist(action, failure=failure, seconds=self.patience, advice=advice)
+
     def exists(self) -> bool:
         if self.is_local:
-            return os.path.exists(self.path)
+            return self._persist("reach", lambda: _exists(self.path))
         import pyarrow.fs as pafs
 
-        return bool(self.filesystem.get_file_info(self.path).type != pafs.FileType.NotFound)
+        found = self._persist("reach", lambda: self.filesystem.get_file_info(self.path))
+        return bool(found.type != pafs.FileType.NotFound)
 
     def files(self, suffix: str) -> list[Location]:
         """The files directly in this folder with the given ending, by name."""
-        if self.is_local:
-            entries = list(os.scandir(self.path)) if os.path.isdir(self.path) else []
-            names = sorted(entry.name for entry in entries if entry.is_file())
-        else:
-            import pyarrow.fs as pafs
-
-            found = self.filesystem.get_file_info(
-                pafs.FileSelector(self.path, allow_not_found=True)
-            )
-            names = sorted(info.base_name for info in found if info.is_file)
+        names = self._names(of_files=True)
         return [self / name for name in names if name.endswith(suffix) and name[0] != "."]
 
+    def folders(self) -> list[Location]:
+        return [self / name for name in self._names(of_files=False)]
+
+    def _names(self, *, of_files: bool) -> list[str]:
+        if not self.is_local:
+            return sorted(e.base_name for e in self.listing(deep=False) if e.is_file == of_files)
+
+        def scan() -> list[os.DirEntry[str]]:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                return list(os.scandir(self.path))
+            return []
+
+        return sorted(e.name for e in self._persist("list", scan) if e.is_file() == of_files)
+
+    def listing(self, *, deep: bool) -> list[pafs.FileInfo]:
+        import pyarrow.fs as pafs
+
+        selector = pafs.FileSelector(self.path, allow_not_found=True, recursive=deep)
+        return self._persist("list", lambda: list(self.filesystem.get_file_info(selector)))
+
+    def remove(self) -> None:
+        self._remove(os.unlink if self.is_local else self.filesystem.delete_file)
+
     def remove_folder(self) -> None:
-        with suppress(FileNotFoundError):
-            self.filesystem.delete_dir(self.path)
+        self._remove(shutil.rmtree if self.is_local else self.filesystem.delete_dir)
+
+    def _remove(self, delete: Callable[[str], None]) -> None:
+        def remove() -> None:
+            with suppress(FileNotFoundError):
+                delete(self.path)
+
+        self._persist("remove", remove)
 
     def move_folder(self, to: Location) -> None:
         """Within one store, to a place that is free."""
@@ -114,13 +150,11 @@ class Location:
         self.remove_folder()
 
     def read_bytes(self) -> bytes:
-        try:
-            if self.is_local:
-                return Path(self.path).read_bytes()
+        def download() -> bytes:
             with self.filesystem.open_input_file(self.path) as file:
                 return bytes(file.read())
-        except OSError as error:
-            raise StoreError(f"Cannot read {self}: {first_line(error)}") from error
+
+        return self._persist("read", Path(self.path).read_bytes if self.is_local else download)
 
     def read_range(self, start: int, size: int) -> bytes:
         """Fewer bytes, or none, at the file's end."""
@@ -133,16 +167,15 @@ class Location:
 
     def write_bytes(self, content: bytes, *, durable: bool = True) -> None:
         """A reader sees the whole file or none of it. If durable, it outlasts a power cut too."""
-        try:
+
+        def write() -> None:
             if self.is_local:
                 _replace(Path(self.path), content, durable)
             else:
                 with self.filesystem.open_output_stream(self.path, compression=None) as file:
                     file.write(content)
-        except OSError as error:
-            raise StoreError(
-                f"Cannot write {self}: {first_line(error)}. Check its permissions and free space."
-            ) from error
+
+        self._persist("write", write, "Check its permissions and free space.")
 
     def read_table(self, columns: Sequence[str] | None = None) -> pa.Table:
         import pyarrow as pa
@@ -176,14 +209,17 @@ class Location:
         )
         self.write_bytes(sink.getvalue().to_pybytes())
 
+    def check_format(self, found: int) -> None:
+        if found > FORMAT:
+            raise NewerFormat(
+                f"{self} has format {found}, and this masklab reads up to {FORMAT}. "
+                "Upgrade masklab."
+            )
+
     def read_document(self, kind: type[D]) -> D:
         try:
             fields = json.loads(self.read_bytes())
-            if fields["format"] > FORMAT:
-                raise StoreError(
-                    f"{self} has format {fields['format']}, and this masklab reads up to "
-                    f"{FORMAT}. Upgrade masklab."
-                )
+            self.check_format(fields["format"])
             return kind.model_validate(fields)
         except (ValueError, KeyError, TypeError) as error:
             raise StoreError(f"{self} is damaged. Restore it or delete it.") from error
@@ -194,13 +230,26 @@ class Location:
         for file in self.files(".json"):
             try:
                 documents.append(file.read_document(kind))
+            except StoreOutage:
+                raise
             except StoreError as error:
                 faults.append(str(error))
         return documents, faults
 
-    def write_document(self, document: Document) -> None:
+    def write_document(self, document: Document, *, durable: bool = True) -> None:
         fields = {"format": FORMAT, **document.model_dump(mode="json")}
-        self.write_bytes(json.dumps(fields, indent=1).encode())
+        self.write_bytes(json.dumps(fields, indent=1).encode(), durable=durable)
+
+
+def _exists(path: str) -> bool:
+    """`os.path.exists` would take a network folder that is away for an empty one."""
+    try:
+        os.stat(path)
+    except (OSError, ValueError) as error:
+        if isinstance(error, OSError) and may_pass(error):
+            raise
+        return False
+    return True
 
 
 def _replace(path: Path, content: bytes, durable: bool) -> None:
@@ -230,9 +279,10 @@ def check_folder(folder: Location, *, flag: str) -> None:
     bucket = Location(f"s3://{folder.path.partition('/')[0]}")
     try:
         found = bucket.exists()
-    except (OSError, pa.ArrowException) as error:
+    except (StoreError, pa.ArrowException) as error:
+        cause = first_line(error.__cause__ or error)
         raise StoreError(
-            f"Cannot reach {bucket}: {first_line(error)}. Check {flag} and your AWS credentials."
+            f"Cannot reach {bucket}: {cause}. Check {flag} and your AWS credentials."
         ) from error
     if not found:
         raise StoreError(f"The bucket {bucket} does not exist. Create it, or change {flag}.")

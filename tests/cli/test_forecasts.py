@@ -55,7 +55,14 @@ def test_a_run_of_days_gets_flags_that_shorten_it(masklab, dataset, monkeypatch,
 
 
 def test_measuring_leaves_the_result_as_it_was(masklab, dataset, monkeypatch):
-    words = ["train", "met", "signal", "--json", *set_flags(SMALL["met"] | {"epochs": 2})]
+    words = [
+        "train",
+        "met",
+        "signal",
+        "--json",
+        "--fresh",
+        *set_flags(SMALL["met"] | {"epochs": 2}),
+    ]
     plain = masklab(*words)
     monkeypatch.setattr(forecasts, "LONG_RUN", 0)
     measured = masklab(*words)

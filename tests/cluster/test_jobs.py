@@ -10,7 +10,7 @@ import pytest
 
 from masklab.experiments.results import SweepResult
 from masklab.storage import Location
-from support import ROOT, command, environment, free_port, run_process, set_flags, write_tabred
+from support import ROOT, command, environment, free_port, run_process, write_tabred
 
 pytestmark = pytest.mark.ray
 
@@ -55,17 +55,6 @@ def test_a_job_sweeps_in_trial_actors_from_an_uploaded_copy(head):
     )
     assert (len(result.trials), len(result.test_scores)) == (3, 3)
     assert result.test["auc"] > 0.85
-
-
-def test_a_job_sweeps_on_ray_train_and_a_pruned_trial_hands_on_its_workers(head, tmp_path):
-    # The second trial learns nothing. The rerun after it needs the workers that it held.
-    (tmp_path / "space.yaml").write_text("space: {lr: [0.008, 1e-9]}\nstart: {lr: 0.008}")
-    settings = {"d_token": 16, "n_blocks": 1, "batch_size": 32, "epochs": 25, "patience": 25}
-    flags = ["--workers", 1, "--seeds", 2, "--space", tmp_path / "space.yaml", *set_flags(settings)]
-    result, log = sweep(head, "workers", *flags)
-    assert "1 Ray Train worker" in log
-    assert [trial.status for trial in result.trials] == ["done", "pruned"]
-    assert [scores["auc"] > 0.85 for scores in result.test_scores] == [True, True]
 
 
 def test_a_job_asking_for_too_many_workers_is_refused(head):

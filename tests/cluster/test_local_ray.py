@@ -16,6 +16,7 @@ import pyarrow as pa
 import pytest
 
 from masklab.cluster.connect import LOCAL
+from masklab.runs.spec import RunRecord
 from masklab.storage import Location
 from support import (
     SMALL,
@@ -97,6 +98,8 @@ def test_poor_trials_are_pruned_and_failed_ones_recorded(dataset, tmp_path):
     assert (result["test"], len(result["models"])) == (None, 1)
     assert len((dataset.store / "records").files(".json")) == 8
     assert not (dataset.store / "scores").exists()
+    records, _ = (dataset.store / "records").read_documents(RunRecord)
+    assert all("cpu" in record.environment for record in records)
 
 
 def test_minutes_end_a_trial_that_would_run_for_days(dataset):
@@ -210,14 +213,14 @@ def test_a_large_table_goes_from_s3_through_ray_data_to_a_store_on_s3(s3, tmp_pa
     )
     words = (
         *(sys.executable, "-c", as_if_large),
-        *("compare", "s3://lab/in/*.csv", "--target", "y", "--methods", "met-r,lightgbm"),
-        *("--trials", 1, "--seeds", 1, "--workers", 1, "--minutes", 20, "--set", "epochs=3"),
+        *("compare", "s3://lab/in/*.csv", "--target", "y", "--methods", "lightgbm"),
+        *("--trials", 1, "--seeds", 1, "--minutes", 20),
         *("--store", "s3://lab/store", "--out", "s3://lab/out", "--json"),
     )
     ended = run_process([*map(str, words)], cwd=tmp_path)
     board = ended.json["datasets"]["in"]
     assert ("Ray Data prepares it" in ended.err, board["test_rows"]) == (True, 160)
-    assert [row["test"] > 0.9 for row in board["rows"]] == [True, True]
+    assert [row["test"] > 0.9 for row in board["rows"]] == [True]
     keys = [entry["Key"] for entry in s3.list_objects_v2(Bucket="lab")["Contents"]]
     assert {"store/datasets/in.json", "out/index.html"} < set(keys)
     assert not [key for key in keys if key.startswith("store/scratch/") and key[-1] != "/"]

@@ -3,7 +3,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from masklab.cli.placing import place_method
-from masklab.cluster.placement import Capacity, choose_gpus, cluster_capacity, gpu_share, place
+from masklab.cluster.data import deal_rows
+from masklab.cluster.placement import (
+    Capacity,
+    choose_gpus,
+    cluster_capacity,
+    gpu_share,
+    live_capacity,
+    place,
+)
 from masklab.errors import ConfigError
 from masklab.methods import find_method
 from support import ROOT
@@ -31,7 +39,39 @@ def test_workers_always_leave_a_cpu_for_ray_data(cpus, workers, n_runs):
         Capacity(cpus=cpus, gpus=0, node_cpus=cpus), workers=min(workers, cpus), n_runs=n_runs
     )
     assert found.slots >= 1
-    assert found.slots * found.workers * found.cpus <= cpus - 1 + 1e-9
+    assert found.slots * found.workers * found.cpus <= max(0.5, cpus - 1) + 1e-9
+
+
+@given(st.lists(st.integers(0, 9), min_size=1, max_size=6), st.integers(1, 5), st.booleans())
+def test_rows_are_dealt_once_each_and_equally_if_they_are_to_train_on(sizes, n_workers, equally):
+    shares = deal_rows(sizes, n_workers, equally=equally)
+    dealt = [[(block, row) for block, rows in share for row in rows] for share in shares]
+    every = [(block, row) for block, size in enumerate(sizes) for row in range(size)]
+    n_kept = len(every) - len(every) % n_workers * equally
+    assert [row for share in dealt for row in share] == every[:n_kept]
+    assert max(map(len, dealt)) - min(map(len, dealt)) <= (not equally)
+
+
+def test_xgboost_and_lightgbm_take_ray_train_with_several_workers(dataset):
+    def found(method, workers):
+        options = {"pooled": False, "n_runs": 5, "workers": workers, "gpus": None}
+        placement = place_method(find_method(method), dataset, LAPTOP, **options)
+        return placement.workers, placement.trainer
+
+    assert [found(name, 2) for name in ("xgboost", "lightgbm", "catboost", "met")] == [
+        *((2, "xgboost"), (2, "lightgbm"), (0, None), (2, None))
+    ]
+    assert found("xgboost", 1) == found("xgboost", None) == (0, None)
+
+
+def test_slots_follow_the_cluster_up_to_what_the_search_can_use():
+    def gpus(n_nodes):
+        return live_capacity([{"CPU": 8, "GPU": 1}] * n_nodes)
+
+    short, long = (placed(gpus(2), gpus=1, n_runs=n_runs) for n_runs in (20, 200))
+    assert [short.slots_on(gpus(n)) for n in (0, 2, 5, 100)] == [0, 2, 5, 8]
+    assert long.slots_on(gpus(100)) == 50
+    assert placed(gpus(2), gpus=1, workers=2).slots_on(gpus(5)) == 2
 
 
 def test_the_shipped_cluster_counts_nodes_that_are_scaled_to_zero(monkeypatch):

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 import torch.distributed as dist
 import torch.multiprocessing
+import xgboost
 from sklearn.metrics import roc_auc_score
 
 from masklab.data.rows import Batch, MemoryRows
+from masklab.experiments.scoring import score_test_rows
 from masklab.methods import METHODS
 from masklab.nn.kernels.build import built
 from masklab.runs.bundle import Bundle
@@ -16,7 +18,7 @@ from masklab.runs.fit import fit
 from masklab.runs.spec import artifacts, new_attempt
 from masklab.training import hardware
 from masklab.training.world import World
-from support import SMALL, small_job
+from support import SMALL, fit_small, signal_frame, small_job, store_frame
 
 # Their losses or norms read other rows of a worker's batch.
 BY_WORKER = ["resnet", "tabnet", "transtab", "vime", "dacl", "subtab"]
@@ -70,6 +72,46 @@ def test_two_workers_match_one(dataset, tmp_path):
         assert np.std(one["p_yes"].to_numpy()) > 0.005
         assert two["masklab_row"] == one["masklab_row"]
         assert two["p_yes"].to_numpy() == pytest.approx(one["p_yes"].to_numpy(), abs=2e-4)
+
+
+def boost(rank, size, jobs, rendezvous, tracker):
+    dist.init_process_group("gloo", f"file://{rendezvous}", rank=rank, world_size=size)
+    world = World(rank=rank, size=size)
+    with xgboost.collective.CommunicatorContext(**tracker, dmlc_task_id=str(rank)):
+        for job in jobs:
+            rows = (Dealt(MemoryRows(job.encoded.read(part)), world) for part in ("train", "val"))
+            fit(job, *rows, world=world, report=lambda _: None)
+        if rank == 0:  # as in scoring, which must not wait for the other
+            score_test_rows(job.dataset, job.settle_failure(), "cpu", 1)
+
+
+def test_two_workers_boost_on_all_rows_as_one_does(store, tmp_path):
+    dataset = store_frame(store, signal_frame("regression").round(1), tmp_path)
+    # Dealt gives every other row to each worker, so each validates on one class.
+    frame = signal_frame().assign(part=["train"] * 600 + ["val"] * 100 + ["test"] * 100)
+    by_class = [frame[frame.y == label][:50].to_numpy()[:, :-1] for label in ("no", "yes")]
+    frame.iloc[600:700:2, :-1], frame.iloc[601:700:2, :-1] = by_class
+    parted = store_frame(store, frame, tmp_path, "parted", split_column="part")
+    names = ("lightgbm", "xgboost")
+    jobs = [small_job(table, name, rounds=8) for table in (dataset, parted) for name in names]
+    tracker = xgboost.RabitTracker(2, "127.0.0.1", sortby="task")
+    tracker.start()
+    links = (tmp_path / "rendezvous", tracker.worker_args())
+    torch.multiprocessing.spawn(boost, (2, jobs, *links), nprocs=2)
+    tracker.wait_for(30)
+    assert all(job.settle_failure().diagnostics["best_round"] > 1 for job in jobs[2:])
+    for job in jobs[:2]:
+        two, one = job.settle_failure(), fit_small(dataset, job.spec.method, rounds=8)
+        assert (two.environment["workers"], two.steps) == ("2", 8)
+        # LightGBM takes a column's bins from one worker's rows.
+        tolerance = {"lightgbm": 0.06, "xgboost": 1e-6}[job.spec.method]
+        assert two.validation["rmse"] == pytest.approx(one.validation["rmse"], rel=tolerance)
+        model = Bundle.load(artifacts(store, job.spec, job.attempt) / "model").model
+        if job.spec.method == "lightgbm":
+            root = model.booster.dump_model()["tree_info"][0]["tree_structure"]["internal_count"]
+        else:
+            root = model.booster.trees_to_dataframe()["Cover"][0]
+        assert root == dataset.rows["train"]
 
 
 def test_the_other_nets_learn_on_two_workers_and_predict_alike_on_one(dataset, tmp_path):

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import logging
 import signal
 import sys
 from typing import Annotated, NoReturn
@@ -43,12 +44,24 @@ def _complain(text: str) -> None:
     complain(text)
 
 
+class _Teller(logging.Handler):
+    """What the lower layers have to say: faults that they get past, and work that is kept."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from masklab.cli.console import say
+
+        say(record.getMessage(), "yellow" if record.levelno > logging.INFO else "")
+
+
 def main(arguments: list[str] | None = None) -> NoReturn:
     """Exits with 0 when done, 2 when the input is wrong, and 1 for anything else."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
     atexit.register(gc.freeze)  # a last collection would take up to a second, to no purpose
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name need not fit the locale's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
+    log = logging.getLogger("masklab")
+    log.handlers, log.propagate = [_Teller()], False
+    log.setLevel(logging.INFO)
     try:
         app(arguments, prog_name="masklab")
     except MaskLabError as error:
@@ -57,6 +70,8 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     except SystemExit as ending:
         if ending.code != 128 + signal.SIGINT:
             raise
-        _complain("Interrupted. Finished runs and sweeps are in the store.")
+        _complain(
+            "Interrupted. Nothing finished is lost. The same command, without --fresh, continues."
+        )
         sys.exit(1)
     sys.exit(0)

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from typer import Argument, Context, Option
 
 from masklab.cli import options as flag
+from masklab.cli.operations import grid, head, status, storage
 
 DEFAULT_METHODS = "masktab,met,xgboost,lightgbm,catboost"
 TABLES = "a file, folder or glob (CSV, Parquet, Arrow, xlsx, JSON Lines)"
@@ -54,6 +55,7 @@ def compare(
     as_json: flag.Json = False,
     search_minutes: flag.SearchMinutes = None,
     protocol: flag.Protocol = None,
+    fresh: flag.Fresh = False,
 ) -> None:
     """Tune every method for an equal time, and rank them.
 
@@ -75,6 +77,7 @@ def compare(
             seeds=seeds,
             search_minutes=search_minutes,
             protocol=protocol,
+            fresh=fresh,
             settings=settings or [],
             workers=workers,
             gpus=gpus,
@@ -164,6 +167,7 @@ def train(
     store: flag.Store = None,
     as_json: flag.Json = False,
     split: flag.Split = None,
+    fresh: flag.Fresh = False,
 ) -> None:
     """Train one model and score it on validation rows.
 
@@ -179,6 +183,7 @@ def train(
         dataset,
         settings or [],
         seed=seed,
+        fresh=fresh,
         workers=workers,
         gpus=gpus,
         split=split,
@@ -209,6 +214,7 @@ def sweep(
     split: flag.Split = None,
     search_minutes: flag.SearchMinutes = None,
     protocol: flag.Protocol = None,
+    fresh: flag.Fresh = False,
 ) -> None:
     """Tune one method, rerun the best over seeds, then test.
 
@@ -226,6 +232,7 @@ def sweep(
         seeds=seeds,
         search_minutes=search_minutes,
         protocol=protocol,
+        fresh=fresh,
         settings=settings or [],
         workers=workers,
         gpus=gpus,
@@ -266,23 +273,10 @@ def list_(
     listings.show_list(what, method, store=store, as_json=as_json)
 
 
-def head(
-    port: Annotated[
-        int, Option(metavar="N", min=1, max=65_535, help="Of the dashboard and job API.")
-    ] = 8265,
-    store: flag.Store = None,
-    as_json: flag.Json = False,
-) -> None:
-    """Run a Ray head on this machine, for `ray job submit`.
-
-    It listens on loopback only, and stops with Ctrl-C. Jobs run in this folder, on this store.
-    """
-    from masklab.cli import head
-
-    head.serve(port, store=store, as_json=as_json)
-
-
 COMMANDS: dict[str, Callable[..., None]] = {
     command.__name__.rstrip("_"): command
-    for command in (compare, prepare, describe, train, sweep, leaderboard, list_, head)
+    for command in (
+        *(compare, prepare, describe, train, sweep, leaderboard, list_),
+        *(status, storage, grid, head),
+    )
 }

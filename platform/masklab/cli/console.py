@@ -29,6 +29,10 @@ def say(text: str, style: str = "") -> None:
     _status.print(_text(text, style))
 
 
+def has_terminal() -> bool:
+    return _status.is_terminal
+
+
 def complain(text: str) -> None:
     say(text, "red")
 

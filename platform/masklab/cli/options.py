@@ -38,7 +38,12 @@ Set = Annotated[
 ]
 Workers = Annotated[
     int | None,
-    Option("--workers", metavar="N", min=1, help="Train each net on N Ray Train workers."),
+    Option(
+        "--workers",
+        metavar="N",
+        min=1,
+        help="Train each net, XGBoost or LightGBM on N Ray Train workers.",
+    ),
 ]
 Gpus = Annotated[
     float | None,
@@ -48,6 +53,9 @@ Gpus = Annotated[
         help="GPUs per worker, up to 1. Else $MASKLAB_GPUS, else 1 if Ray sees a GPU, "
         "which small trials share.",
     ),
+]
+Fresh = Annotated[
+    bool, Option("--fresh", help="Start anew. Else the same command continues where it ended.")
 ]
 Trials = Annotated[
     int | None,

@@ -29,6 +29,12 @@ def place_method(
 ) -> Placement:
     """`workers` and `gpus` are the flags as they were given."""
     n_cells = cells_held(dataset, pooled=pooled)
+    trainer = method.trainer if issubclass(method, TreeMethod) else None
+    if (workers or 1) > 1 and not (method.distributed or trainer):
+        advice = " If the table does not fit, --set max_rows=N takes a sample." * (
+            method.name == "catboost"
+        )
+        say(f"Note: {method.name} cannot share its rows, so each run has one machine.{advice}")
     share = choose_gpus(capacity, workers=workers, gpus=gpus)
     if share and not gpus_are_given(gpus):
         share = gpu_share(
@@ -36,7 +42,7 @@ def place_method(
             n_cells=n_cells,
             n_columns=len(dataset.schema.features),
             n_runs=n_runs,
-            workers=workers if method.distributed else None,
+            workers=workers if method.distributed or trainer else None,
         )
     boosts_on_gpu = False
     if share and issubclass(method, TreeMethod):
@@ -51,4 +57,5 @@ def place_method(
         workers=workers,
         gpus=share,
         boosts_on_gpu=boosts_on_gpu,
+        trainer=trainer,
     )

@@ -3,28 +3,31 @@
 import math
 import time
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from typing import Any
 
-from masklab.cli.console import bar, complain, say, working
+from masklab.cli.console import complain, say, working
 from masklab.cli.datasets import introduce, preprocess
 from masklab.cli.forecasts import forecast_sweep, say_if_slow_path
 from masklab.cli.placing import place_method
+from masklab.cli.watching import watcher
+from masklab.cli.workplace import at_work_on, check_before_work
 from masklab.cluster.placement import Placement, choose_gpus
 from masklab.cluster.site import Site, open_site
 from masklab.data.prepared import PreparedDataset
 from masklab.data.text import load_text_model
-from masklab.errors import MaskLabError, SettingsClash
+from masklab.errors import MaskLabError, SettingsClash, StoreOutage
 from masklab.experiments.budget import default_minutes, equal_shares
-from masklab.experiments.folds import Combined, sweep_folds
+from masklab.experiments.folds import Combined, fold_requests, sweep_folds
+from masklab.experiments.lease import wait_until_free
 from masklab.experiments.protocols import PROTOCOLS
 from masklab.experiments.spaces import Space, load_space
-from masklab.experiments.sweep import DEFAULT_SEEDS, Request, Runner, Sweep
+from masklab.experiments.sweep import DEFAULT_SEEDS, Request, Runner
 from masklab.methods.base import Method
-from masklab.report.tables import duration_text, score_text, scores_text
+from masklab.report.tables import duration_text, scores_text
 from masklab.storage import Location
 
 Settings = dict[type[Method[Any]], dict[str, Any]]  # each method to sweep, and what --set fixes
@@ -45,6 +48,7 @@ class Ask:
     always_bounded: bool = False
     search_minutes: float | None = None  # for each method
     protocol: str | None = None
+    fresh: bool = False
 
     @property
     def n_seeds(self) -> int:
@@ -59,7 +63,7 @@ def run_sweeps(
     store: Location,
 ) -> tuple[PreparedDataset, list[Combined | MaskLabError]]:
     """Check everything, then write to the store, then start Ray and the clock."""
-    with working(), open_site() as site:
+    with working(), open_site() as site, ExitStack() as stack:
         gpus = choose_gpus(site.capacity, workers=ask.workers, gpus=ask.gpus)
         load: Callable[..., Space] = partial(load_space, on_gpu=gpus > 0)
         if ask.protocol:
@@ -70,12 +74,11 @@ def run_sweeps(
         }
         methods = ", ".join(method.name for method in spaces)
         say(f"Sweeping {methods} on {name}, on {site}, with the store {store}.")
-        if site.capacity.n_nodes > 1 and store.is_local:
-            say(f"Every node must see {store}. If one cannot, use an s3:// store.", "yellow")
+        check_before_work(site, store, name)
         encodings = {e for method, space in spaces.items() for e in space.encodings(method, name)}
         for text_model in filter(None, {encoding.text_model for encoding in encodings}):
             load_text_model(text_model)
-        dataset = get_dataset(site)
+        dataset = stack.enter_context(at_work_on(get_dataset(site)))
         introduce(dataset)
         folds = [dataset] if ask.split else dataset.folds
         if len(folds) < len(dataset.folds):
@@ -93,6 +96,7 @@ def run_sweeps(
                 search_minutes=ask.search_minutes,
                 name=ask.name,
                 score_test=ask.score_test,
+                fresh=ask.fresh,
             )
             placement = place_method(
                 method,
@@ -115,11 +119,30 @@ def run_sweeps(
         if minutes and ask.always_bounded:
             share = duration_text(60 * minutes / len(plan))
             say(f"Time bound: {minutes:g} minutes, {share} for each method. --minutes changes it.")
-        with site.ray(store, [placement for _, placement in plan]) as (scratch, dashboard):
-            say("Ray is up. Starting its workers.", "dim")
-            if dashboard:
-                say(f"Ray dashboard: {dashboard}")
-            return dataset, _sweep_in_turn(plan, folds, minutes, scratch)
+        share_each = minutes and minutes / len(plan)
+        plan = [(replace(r, minutes=share_each, minutes_asked=share_each), p) for r, p in plan]
+        results: list[Combined | MaskLabError | None] = [_stored(r, folds) for r, _ in plan]
+        if left := [turn for turn, result in zip(plan, results, strict=True) if result is None]:
+            with site.ray(dataset.store, [place for _, place in left]) as (scratch, dashboard):
+                say("Ray is up. Starting its workers.", "dim")
+                if dashboard:
+                    say(f"Ray dashboard: {dashboard}")
+                new = _sweep_in_turn(left, folds, share_each and share_each * len(left), scratch)
+        return dataset, [new.pop(0) if result is None else result for result in results]
+
+
+def _stored(request: Request, folds: list[PreparedDataset]) -> Combined | None:
+    """The result, if all of it is there. Refuses a sweep that another driver is running."""
+    requests = fold_requests(request, folds)
+    for each in requests:
+        wait_until_free(each.dataset.store, each.sweep_id)
+    stored = [(each, result) for each in requests if (result := each.stored_result())]
+    if len(stored) < len(requests):
+        return None
+    say(
+        f"{request.title}: finished earlier. A larger --trials extends it, and --fresh starts anew."
+    )
+    return Combined([each.repeat(result) for each, result in stored])
 
 
 def _sweep_in_turn(
@@ -145,12 +168,13 @@ def _sweep_in_turn(
                         say("Waiting for the cluster to have room for a worker.")
                         is_up = runner.wait_for_one(until=ray_up + 60 * (minutes or math.inf) / 2)
                     if is_up:
-                        part = minutes and minutes / len(plan)
-                        on_one_fold = replace(request, dataset=folds[0], minutes=part)
+                        on_one_fold = replace(request, dataset=folds[0])
                         with suppress(SettingsClash):
                             forecast_sweep(on_one_fold, placement, len(folds), runner.call_one)
                     timed = replace(request, minutes=next(shares))
                     results.append(_sweep_one(timed, folds, placement, runner))
+                except StoreOutage:
+                    raise
                 except MaskLabError as error:
                     results.append(error)
                     if len(plan) > 1:
@@ -161,8 +185,7 @@ def _sweep_in_turn(
 def _sweep_one(
     request: Request, folds: list[PreparedDataset], placement: Placement, runner: Runner
 ) -> Combined:
-    name, metric = request.name or request.method.name, request.dataset.schema.metric
-    splits, errors_told = [fold.split for fold in folds], set()
+    name, metric = request.title, request.dataset.schema.metric
     each = f" on each of {len(folds)} folds" if len(folds) > 1 else ""
     bound = f" in {duration_text(60 * request.minutes)}" if request.minutes else ""
     if request.search_minutes:
@@ -171,20 +194,7 @@ def _sweep_one(
         f"{name}: up to {request.n_trials} trials{each}{bound}, "
         f"{placement.slots} at a time, each {placement}."
     )
-    with bar(name) as update:
-
-        def watch(sweep: Sweep) -> None:
-            for trial in sweep.trials:
-                if trial.status == "failed" and trial.error not in errors_told:
-                    errors_told.add(trial.error)
-                    say(f"  A trial failed: {trial.error}", "yellow")
-            split = sweep.request.dataset.split
-            state = [split] if len(folds) > 1 else []
-            state += [sweep.phase, f"trials ended: {len(sweep.trials)}"]
-            if sweep.best:
-                state.append(f"best validation {score_text(sweep.best.validation[metric])}")
-            update((splits.index(split) + sweep.share_done) / len(folds), ", ".join(state))
-
+    with watcher(name, [fold.split for fold in folds]) as watch:
         result = sweep_folds(request, folds, runner, watch)
     say(
         f"  trials {result.n_trials}, seeds {len(result.seeds)}, {duration_text(result.seconds)}; "

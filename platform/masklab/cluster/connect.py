@@ -28,7 +28,7 @@ TUNING = {
     # Else glibc returns every activation to the kernel and faults it in again: a fifth of a step.
     "MALLOC_MMAP_THRESHOLD_": str(2**28),
     "MALLOC_TRIM_THRESHOLD_": str(2**28),
-    "RAY_DATA_USE_DATASOURCE_V2": "0",  # V2 starts eight processes on every pass over the data
+    "RAY_COLOR_PREFIX": "0",  # for job logs, in which Ray tells of a lost node
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",  # a trainer ends or fails only at the next check
     "RAY_CHDIR_TO_TRIAL_DIR": "0",  # a slot outlives each trial's folder
@@ -48,6 +48,7 @@ LOCAL = {
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one process fewer for each run
     "RAY_worker_niceness": "0",  # trials run against a clock
 }
+_LISTS_TRAIN_RUNS = "RAY_TRAIN_ENABLE_STATE_TRACKING"  # in the dashboard's API
 _IDLE_LIFETIME = "RAY_idle_worker_killing_time_threshold_ms"
 
 
@@ -150,7 +151,9 @@ def joined_cluster(address: str) -> Iterator[Capacity]:
     submitted = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get(
         "runtime_env", {}
     )
-    variables = {key: os.environ[key] for key in TUNING if key not in submitted.get("env_vars", {})}
+    os.environ.setdefault(_LISTS_TRAIN_RUNS, "1")
+    variables = {key: os.environ[key] for key in (*TUNING, _LISTS_TRAIN_RUNS)}
+    variables = {k: v for k, v in variables.items() if k not in submitted.get("env_vars", {})}
     code = {} if "py_modules" in submitted else {"py_modules": [str(_PACKAGE)]}
     try:
         with _keeping_sigterm():
@@ -165,6 +168,21 @@ def joined_cluster(address: str) -> Iterator[Capacity]:
             "Correct RAY_ADDRESS, or unset it to run on this machine."
         ) from error
     try:
-        yield cluster_capacity([node["Resources"] for node in ray.nodes() if node["Alive"]])
+        yield cluster_capacity(live_nodes())
     finally:
         ray.shutdown()
+
+
+def live_nodes() -> list[dict[str, float]]:
+    """Their resources."""
+    import ray
+
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+def session_folder() -> str:
+    """On this node, beside Ray's logs."""
+    from ray._private import worker
+
+    assert worker._global_node is not None
+    return os.path.join(worker._global_node.get_session_dir_path(), "masklab")

@@ -12,11 +12,12 @@ import ray
 import torch
 from ray import cloudpickle
 
-from masklab.cluster.data import Dealer, Larder
+from masklab.cluster.data import Dealer, Larder, start_readers
 from masklab.cluster.mailbox import LEADER, Mailbox
 from masklab.cluster.placement import Placement
+from masklab.cluster.sharing import check_this_node
 from masklab.data.rows import Rows
-from masklab.errors import MaskLabError, RunError
+from masklab.errors import Diverged, Interruption, MaskLabError, NewerFormat, RunError, StoreOutage
 from masklab.runs.fit import PROCESS_DIED, Job, Stopped, explain, fit
 from masklab.runs.spec import RunRecord
 from masklab.runs.threads import limit_threads_with_torch
@@ -29,6 +30,7 @@ Report = Callable[[Progress], None]
 
 SECONDS_PER_REPORT = 0.5
 CLOSING_SECONDS = 15.0
+NO_RESULT = "the workers ended without a result"
 
 
 @dataclass(frozen=True)
@@ -41,23 +43,32 @@ class Worker:
 
 
 class Crew:
-    """One TorchTrainer, whose workers carry out orders together. After a failure, a new one."""
+    """One Ray Train run, whose workers carry out orders together. After a failure, a new one."""
 
-    def __init__(self, placement: Placement, scratch: Location) -> None:
-        self._placement, self._scratch = placement, scratch
+    def __init__(self, placement: Placement, scratch: Location, title: str = "masklab") -> None:
+        self._placement, self._scratch, self._title = placement, scratch, title
+        self._has_failed = False
         self._ranks = list(range(placement.workers))
         self._trainer: threading.Thread | None = None
         self._is_busy = False
+
+    @property
+    def is_sound(self) -> bool:
+        """False from the loss of its workers, be they busy or idle, until it starts others."""
+        return self._trainer.is_alive() if self._trainer else not self._has_failed
 
     def start(self) -> None:
         """Returns at once, so that rows can be read while the workers start."""
         if self._trainer is None:
             from masklab.cluster.train import run_trainer  # the workers have no use for it
 
-            self._mailbox = cast(Any, ray.remote(Mailbox)).options(num_cpus=0).remote()
+            # On this node, so that the two are only ever lost together.
+            here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+            mailbox = cast(Any, ray.remote(Mailbox)).options(num_cpus=0, label_selector=here)
+            self._mailbox = mailbox.remote()
             self._dealer = Dealer(self._placement)
-            serve = partial(_serve, self._mailbox, self._placement.threads)
-            train = partial(run_trainer, serve, self._placement, self._scratch)
+            serve = partial(_serve, self._mailbox, self._placement.threads, self._scratch)
+            train = partial(run_trainer, serve, self._placement, title=self._title)
             self._trainer = threading.Thread(
                 target=_tell_end, args=(train, self._mailbox), daemon=True
             )
@@ -67,9 +78,11 @@ class Crew:
         """A failure is a record too. `report` may raise Stopped."""
         try:
             self._with_rows(partial(_fit, job), job, report)
+        except (StoreOutage, NewerFormat):
+            raise
         except Exception as error:
-            return job.settle("failed", error=explain(error))
-        return job.settle("failed", error="the workers ended without a result")
+            return job.settle_failure(error)
+        return job.settle_failure(RunError(NO_RESULT))
 
     def call(self, function: Callable[[World], T]) -> T:
         """On every worker. Returns the first one's result."""
@@ -88,6 +101,7 @@ class Crew:
             self.start()
             self._dealer.prepare(job)
             self.call(lambda _: None)
+            start_readers(job, len(job.parts))  # last, as a new actor takes any idle process
 
     def close(self) -> None:
         if self._trainer is not None:
@@ -100,7 +114,10 @@ class Crew:
         self, work: Callable[[Worker, list[Rows]], Any], job: Job, report: Report = lambda _: None
     ) -> Any:
         self.start()
-        shares = self._dealer.deal(job)  # held to the end, as a stream lives no longer
+        try:
+            shares = self._dealer.deal(job)  # held to the end, as a stream lives no longer
+        except ray.exceptions.RayError as error:
+            raise _as_fault(error) from None
         return self._run([partial(_on_rows, work, job, share) for share in shares], report)
 
     def _run(self, orders: list[Callable[[Worker], Any]], report: Report = lambda _: None) -> Any:
@@ -113,8 +130,8 @@ class Crew:
         while len(results) < len(orders):
             kind, *content = self._next_message()
             if kind == "ended":
-                self._trainer = None
-                raise RunError(*content)
+                self._trainer, self._has_failed = None, True
+                raise content[0]
             if kind == "result":
                 results[content[0]] = content[1]
                 continue
@@ -132,8 +149,8 @@ class Crew:
     def _next_message(self) -> Any:
         try:
             return cloudpickle.loads(ray.get(self._mailbox.take.remote(LEADER)))
-        except ray.exceptions.RayActorError:  # the mailbox's node is gone, which ends the workers
-            return "ended", PROCESS_DIED
+        except ray.exceptions.RayActorError:  # which ends the workers too
+            return "ended", Interruption(PROCESS_DIED)
 
 
 def _tell(mailbox: Any, *message: Any) -> None:
@@ -141,19 +158,31 @@ def _tell(mailbox: Any, *message: Any) -> None:
 
 
 def _tell_end(train: Callable[[], None], mailbox: Any) -> None:
-    cause = "the workers ended without a result"
+    fault: MaskLabError = RunError(NO_RESULT)
     try:
         train()
     except Exception as error:
-        first = next(iter(getattr(error, "worker_failures", {}).values()), error)
-        has_died = type(first).__name__ == "WorkerHealthCheckFailedError"
-        cause = PROCESS_DIED if has_died else explain(getattr(first, "_base_exc", first))
+        # Once one worker fails the others do too, so the most telling failure comes first.
+        failures = [*getattr(error, "worker_failures", {}).values()] or [error]
+        faults = [_as_fault(getattr(failure, "_base_exc", failure)) for failure in failures]
+        fault = min(faults, key=lambda f: (isinstance(f, Interruption), str(f) != PROCESS_DIED))
     if ray.is_initialized():
-        _tell(mailbox, "ended", cause)
+        _tell(mailbox, "ended", fault)
 
 
-def _serve(mailbox: Any, threads: int, world: World) -> None:
+def _as_fault(error: BaseException) -> MaskLabError:
+    """Lost nodes show as many kinds of error, so all but masklab's own are worth a new attempt."""
+    if isinstance(error, ray.exceptions.RayTaskError):
+        error = error.cause
+    if isinstance(error, MaskLabError):
+        return error
+    has_died = type(error).__name__ == "WorkerHealthCheckFailedError"
+    return Interruption(PROCESS_DIED if has_died else explain(error))
+
+
+def _serve(mailbox: Any, threads: int, scratch: Location, world: World) -> None:
     """A worker's whole life."""
+    check_this_node(scratch)
     limit_threads_with_torch(threads)
     worker = Worker(world, Larder(), _Reporter(mailbox, world))
     while order := ray.get(mailbox.take.remote(world.rank)):
@@ -162,7 +191,8 @@ def _serve(mailbox: Any, threads: int, world: World) -> None:
         except Stopped:
             result = Stopped()  # a traceback would hold the net's memory through the next run
         except MaskLabError as error:
-            if world.size > 1:  # the others may be waiting for this one
+            # The others may be waiting for this one. But all diverge at the same step.
+            if world.size > 1 and not isinstance(error, Diverged):
                 raise
             result = error.with_traceback(None)
         _tell(mailbox, "result", world.rank, result)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import logging
+import itertools
 import time
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import ray
 
@@ -20,9 +20,10 @@ if TYPE_CHECKING:
     import ray.data
 
     # One worker's share of a part: blocks to keep, a stream, or None for what it kept last time.
-    Share = list[ray.ObjectRef] | ray.data.DataIterator | None
+    Share: TypeAlias = list[tuple[ray.ObjectRef, range]] | ray.data.DataIterator | None
 
 CELLS_PER_BLOCK = 16_000_000  # of a stream, shuffled together
+READERS_PER_GPU = 2
 
 
 class Dealer:
@@ -35,7 +36,7 @@ class Dealer:
 
     def prepare(self, job: Job) -> None:
         """Start the processes that the job's streams need, while its workers are starting too."""
-        _start_ray_data()
+        start_readers(job, 1)
         self._ahead = {job.attempt: self._share(job)}
 
     def deal(self, job: Job) -> list[dict[str, Share]]:
@@ -57,52 +58,62 @@ class Dealer:
         shares: list[dict[str, Share]] = [dict.fromkeys(job.parts) for _ in range(n_workers)]
         for part in job.parts:
             if (job.encoded.folder.uri, part) not in self._kept:
-                splits = (_read_once if self._keeps(job, part) else _stream)(job, part, n_workers)
+                splits = (_read_once if self._keeps(job, part) else _stream)(
+                    job, part, self._placement
+                )
                 for share, split in zip(shares, splits, strict=True):
                     share[part] = split
         return shares
 
 
-def _start_ray_data() -> None:
-    """Its own actors start with its first work: better now, than with a worker waiting for rows."""
-    import ray.data
+def _dataset(job: Job, part: str, placement: Placement, *, shuffled: bool) -> ray.data.Dataset:
+    from masklab.cluster.shards import read_shards
 
-    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-    ray.data.range(1).materialize()
-
-
-def _dataset(job: Job, part: str, *, shuffled: bool) -> ray.data.Dataset:
-    import ray.data
-
-    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-    files = [file.path for file in job.encoded.files(part)]
-    dataset = ray.data.read_parquet(
-        files,
-        filesystem=job.encoded.folder.filesystem,
-        partitioning=None,  # a folder named a=b is no column
-        shuffle=ray.data.FileShuffleConfig(seed=job.spec.seed) if shuffled else None,
-        override_num_blocks=len(files),  # else it cuts shards up, and each piece costs a message
-    )
-    dataset.context.execution_options.preserve_order = True  # so that a seed repeats
-    return dataset
+    readers = placement.workers * (READERS_PER_GPU if placement.gpus else 1)
+    seed = job.spec.seed if shuffled else None
+    return read_shards(job.encoded.files(part), readers=readers, seed=seed)
 
 
-def _read_once(job: Job, part: str, n_workers: int) -> list[Share]:
-    whole = _dataset(job, part, shuffled=False).materialize()
-    if n_workers == 1:
-        return [whole.to_arrow_refs()]
-    n_rows = whole.count()
-    n_shared = n_rows if part == "val" else n_rows - n_rows % n_workers
-    ends = [n_shared * (rank + 1) // n_workers for rank in range(n_workers)]
-    return [split.to_arrow_refs() for split in whole.split_at_indices(ends)[:n_workers]]
+def start_readers(job: Job, n_readers: int) -> None:
+    """Ray Data's processes start with its first work: better now, than with a worker waiting."""
+    from masklab.cluster.shards import read_shards
+
+    shards = job.encoded.files("val")[-1:] * n_readers
+    read_shards(shards, readers=n_readers, seed=None).materialize()
 
 
-def _stream(job: Job, part: str, n_workers: int) -> list[Share]:
+def _read_once(job: Job, part: str, placement: Placement) -> list[Share]:
+    whole = _dataset(job, part, placement, shuffled=False).materialize()
+    bundles = list(whole.iter_internal_ref_bundles())
+    blocks = [block for bundle in bundles for block in bundle.block_refs]
+    sizes = [meta.num_rows or 0 for bundle in bundles for meta in bundle.metadata]
+    return [
+        [(blocks[index], rows) for index, rows in share]
+        for share in deal_rows(sizes, placement.workers, equally=part != "val")
+    ]
+
+
+def deal_rows(sizes: list[int], n_workers: int, *, equally: bool) -> list[list[tuple[int, range]]]:
+    """For each worker, its blocks' numbers and its rows of each."""
+    n_rows = sum(sizes) - (sum(sizes) % n_workers if equally else 0)
+    starts = list(itertools.accumulate(sizes, initial=0))
+    shares = []
+    for rank in range(n_workers):
+        first, end = n_rows * rank // n_workers, n_rows * (rank + 1) // n_workers
+        own = [
+            range(max(0, first - at), min(n, end - at))
+            for at, n in zip(starts, sizes, strict=False)
+        ]
+        shares.append([(index, rows) for index, rows in enumerate(own) if rows])
+    return shares
+
+
+def _stream(job: Job, part: str, placement: Placement) -> list[Share]:
     from masklab.cluster.backpressure import wait_for_workers
 
-    dataset = _dataset(job, part, shuffled=part != "val")
-    wait_for_workers(dataset.context, n_workers)
-    return [*dataset.streaming_split(n_workers, equal=part != "val")]
+    dataset = _dataset(job, part, placement, shuffled=part != "val")
+    wait_for_workers(dataset.context, placement.workers)
+    return [*dataset.streaming_split(placement.workers, equal=part != "val")]
 
 
 class Larder:
@@ -119,7 +130,7 @@ class Larder:
         rows = dict(self._kept)
         for part, share in shares.items():
             if isinstance(share, list):
-                blocks = [from_arrow(table) for table in ray.get(share) if len(table)]
+                blocks = [from_arrow(ray.get(ref).slice(own.start, len(own))) for ref, own in share]
                 kept = MemoryRows(join(blocks)) if blocks else StreamedRows(list)
                 rows[part] = self._kept[part] = kept
             elif share is not None:

@@ -2,7 +2,8 @@
 
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import yaml
@@ -11,7 +12,8 @@ from masklab.errors import ConfigError, first_line
 
 LARGE_TABLE_CELLS = 50_000_000  # above this, no copy of the table in every trial's memory
 KEPT_CELLS = 250_000_000  # a Ray Train worker keeps a share of up to about 1 GB in memory
-MAX_SLOTS = 8  # with more trials at once, Optuna has too few results to learn from
+# With more trials at once, Optuna would have too few results to learn from.
+MAX_SLOTS, LEAST_WAVES = 8, 4
 MAX_THREADS = 8
 TRIALS_PER_GPU = 4  # of those that are small
 SMALL_TRIAL_COLUMNS = 32  # a step over so few tokens leaves most of a GPU idle
@@ -32,11 +34,15 @@ class Capacity:
         return f"{nodes}{_count(self.cpus, 'CPU')}, {_count(self.gpus, 'GPU')}"
 
 
+def live_capacity(nodes: list[dict[str, float]]) -> Capacity:
+    return _add_up([(resources, 1) for resources in nodes])
+
+
 def cluster_capacity(live_nodes: list[dict[str, float]]) -> Capacity:
     """From the nodes' resources, or from the launcher's file if the cluster can grow past them."""
     # Ray's autoscaler tells its limits to no one, but the launcher leaves its file on the head.
     file = Path(os.environ.get("MASKLAB_CLUSTER_FILE", "~/ray_bootstrap_config.yaml")).expanduser()
-    capacity = _add_up([(resources, 1) for resources in live_nodes])
+    capacity = live_capacity(live_nodes)
     if file.is_file() or "MASKLAB_CLUSTER_FILE" in os.environ:
         at_most = _add_up(_node_types(file))
         capacity = max(capacity, at_most, key=lambda option: (option.gpus, option.cpus))
@@ -86,6 +92,16 @@ class Placement:
     gpus: float
     slots: int  # runs at a time
     keeps_rows: bool = True  # or has them streamed anew on every pass
+    trainer: str | None = None  # Ray Train's for a GBDT
+    most_slots: int = field(default=0, compare=False)  # that could be of use on a larger cluster
+
+    def slots_on(self, capacity: Capacity) -> int:
+        """How many runs of this size go at once."""
+        cpus = _usable_cpus(capacity) if self.workers else capacity.cpus
+        n_processes = int(cpus / max(1, self.cpus))
+        if self.gpus:
+            n_processes = min(n_processes, capacity.gpus * int(1 / self.gpus))
+        return min(self.most_slots, n_processes // (self.workers or 1))
 
     @property
     def threads(self) -> int:
@@ -161,37 +177,50 @@ def place(
     workers: int | None,
     gpus: float,
     boosts_on_gpu: bool = False,
+    trainer: str | None = None,
 ) -> Placement:
-    """`n_runs` is how many runs could go at once. `gpus` comes from choose_gpus or gpu_share."""
+    """`n_runs` is how many runs could go at once. `gpus` comes from choose_gpus or gpu_share.
+
+    `trainer` is Ray Train's for a GBDT, which it takes only with several workers.
+    """
     # For a lone run, Ray Train's processes would take more memory than the one copy of the table.
     is_large = n_cells > (KEPT_CELLS if n_runs == 1 else LARGE_TABLE_CELLS)
-    most_slots = min(n_runs, MAX_SLOTS)
-    if not distributed and boosts_on_gpu and gpus:
+    most_slots = min(n_runs, max(MAX_SLOTS, n_runs // LEAST_WAVES))
+    placed = partial(Placement, most_slots=most_slots)
+    trainer = trainer if (workers or 1) > 1 else None
+    gpus = gpus if distributed or boosts_on_gpu else 0
+    if not (distributed or trainer) and gpus:
         slots = min(most_slots, capacity.gpus * int(1 / gpus))
         per_gpu = math.ceil(slots / capacity.gpus)
         cpus = _rounded_down(min(capacity.cpus_per_gpu / per_gpu, MAX_THREADS))
-        return Placement(workers=0, cpus=cpus, gpus=gpus, slots=slots)
-    if not distributed or not (workers or gpus or is_large or capacity.n_nodes > 1):
+        return placed(workers=0, cpus=cpus, gpus=gpus, slots=slots)
+    if not (distributed or trainer) or not (workers or gpus or is_large or capacity.n_nodes > 1):
         most_threads = min(capacity.node_cpus, MAX_THREADS)
         threads = (
             most_threads if is_large else min(most_threads, max(1, capacity.cpus // most_slots))
         )
-        return Placement(
+        return placed(
             workers=0, cpus=threads, gpus=0, slots=min(most_slots, capacity.cpus // threads)
         )
 
-    workers = workers or 1
-    # Ray Data waits for ever, without an error, if the workers hold every CPU.
-    usable = capacity.cpus - max(1, capacity.cpus // 8)
-    slots = min(most_slots, max(1, usable // workers))
+    workers, usable = workers or 1, _usable_cpus(capacity)
+    slots = min(most_slots, max(1, int(usable) // workers))
     if gpus:
         slots = min(slots, capacity.gpus * int(1 / gpus) // workers)
     share = usable / (slots * workers)
     # A worker's CPUs must lie on one node, beside those of the node's other GPUs.
     on_node = capacity.cpus_per_gpu * gpus if gpus else capacity.node_cpus
     cpus = _rounded_down(min(share, max(on_node / 2, on_node - 1), MAX_THREADS))
-    keeps_rows = n_cells / workers <= KEPT_CELLS
-    return Placement(workers=workers, cpus=cpus, gpus=gpus, slots=slots, keeps_rows=keeps_rows)
+    # A GBDT makes a copy of its own, so it gains nothing from kept rows but a second one.
+    keeps_rows = n_cells / workers <= (LARGE_TABLE_CELLS if trainer else KEPT_CELLS)
+    return placed(
+        workers=workers, cpus=cpus, gpus=gpus, slots=slots, keeps_rows=keeps_rows, trainer=trainer
+    )
+
+
+def _usable_cpus(capacity: Capacity) -> float:
+    """The rest is for Ray Data, and for the actors that lead the workers."""
+    return max(0.5, capacity.cpus - max(1, capacity.cpus // 8))
 
 
 def _rounded_down(cpus: float) -> float:

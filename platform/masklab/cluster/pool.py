@@ -18,6 +18,8 @@ class Host(Protocol):
 
     def remove_after_ray(self, folder: Location) -> None: ...
 
+    def check_store(self, store: Location) -> Location: ...
+
 
 class RayPool(Pool):
     """Ray starts with the first task that is worth it."""
@@ -29,6 +31,8 @@ class RayPool(Pool):
 
     @contextmanager
     def scratch(self, store: Location) -> Iterator[Location]:
+        if not self.sees_local_files:
+            self._host.check_store(store)
         with super().scratch(store) as folder:
             self._host.remove_after_ray(folder)  # after an error, tasks may still be writing
             yield folder

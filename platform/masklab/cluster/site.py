@@ -1,12 +1,13 @@
 """Where a command runs: the cluster that it was submitted to, or this machine."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 
 from masklab.cluster.connect import cluster_address, joined_cluster, local_capacity, local_ray
 from masklab.cluster.placement import Capacity, Placement
 from masklab.cluster.pool import RayPool
+from masklab.errors import StoreError
 from masklab.runs.spec import new_attempt
 from masklab.storage import Location
 
@@ -21,6 +22,7 @@ class Site:
         self._is_up = address is not None
         self._dashboard: str | None = None
         self._ray, self._folders = ExitStack(), ExitStack()
+        self._scratch: dict[Location, Location] = {}
 
     def __str__(self) -> str:
         place = f"the Ray cluster at {self.address}" if self.address else "this machine"
@@ -39,24 +41,40 @@ class Site:
             self._is_up = True
 
     def remove_after_ray(self, folder: Location) -> None:
-        self._folders.callback(folder.remove_folder)
+        def remove() -> None:
+            with suppress(StoreError):  # `masklab storage --free` gets it later
+                folder.with_patience(0).remove_folder()
+
+        self._folders.callback(remove)
+
+    def check_store(self, store: Location) -> Location:
+        """Refuses a folder that the nodes do not share. Returns a scratch folder in it."""
+        if store not in self._scratch:
+            from masklab.cluster.sharing import check_nodes, mark
+
+            self._scratch[store] = scratch = store / "scratch" / new_attempt()
+            self.remove_after_ray(scratch)
+            mark(scratch)
+            if self.address:
+                check_nodes(scratch)
+        return self._scratch[store]
 
     @contextmanager
     def ray(
         self, store: Location, placements: list[Placement], *, dashboard: bool = True
     ) -> Iterator[tuple[Location, str | None]]:
-        """With Ray up: a folder for its own files, and the dashboard if one was started.
+        """With Ray up: a folder that all nodes must see, and the dashboard if one was started.
 
         A command that never kills a run can decline the dashboard, which is slow to start.
         """
-        scratch = store / "scratch" / new_attempt()
-        self.remove_after_ray(scratch)
+        scratch = self.check_store(store)
         self.start_ray(dashboard=dashboard and any(placement.workers for placement in placements))
         yield scratch, self._dashboard
 
     def close(self) -> None:
         with self._folders:
             self._ray.close()
+            self._scratch.clear()
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """A run in a thread of its own, so that its actor can tell Ray Tune how it goes."""
 
+import json
 import queue
 import threading
 import time
@@ -7,6 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from masklab.cluster.metrics import export
+from masklab.errors import MaskLabError
 from masklab.metrics import merit
 from masklab.runs.fit import Job, Stopped
 from masklab.training.context import Progress
@@ -42,6 +45,9 @@ class Trial:
         news |= {"seconds": seconds, "fit_seconds": seconds - self._paused}
         if self.progress and self.progress.best is not None:
             news["best"] = self.progress.best
+        if self.progress:
+            news["state"] = f"{self.progress.stage} {self.progress.share_done:.0%}"
+            news["for_record"] = json.dumps(self.progress.for_record)  # Tune would flatten a dict
         return news
 
     def stop(self, timeout: float) -> bool:
@@ -52,14 +58,18 @@ class Trial:
         return not self._thread.is_alive()
 
     def _run(self, fit: Fit) -> None:
+        last: dict[str, Any] = {"done": True}
         try:
             with suppress(Stopped):
                 fit(self.job, self._report)
+        except Exception as error:  # it could not even write a record
+            last["fault"] = error if isinstance(error, MaskLabError) else True
         finally:
-            self._news.put({"done": True})
+            self._news.put(last)
 
     def _report(self, progress: Progress) -> None:
         self.progress, checks, best = progress, progress.n_checks or 0, progress.best
+        export(self.job, progress)
         # The scheduler looks only at these, and each question to it idles the CPU for a moment.
         is_rung = checks % GRACE_CHECKS == 0 and (checks // GRACE_CHECKS).bit_count() == 1
         if self._is_judged and is_rung and best is not None and not self._must_stop:

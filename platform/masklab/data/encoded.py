@@ -1,6 +1,9 @@
 """The preprocessed copy that training reads: made once, shared by all trials, safe to delete."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+
+import pyarrow as pa
 
 from masklab.config import digest
 from masklab.data.arrays import Arrays, from_arrow, join, to_arrow
@@ -25,8 +28,15 @@ class Encoded:
     def files(self, part: str) -> list[Location]:
         return (self.folder / part).files(".parquet")
 
-    def read(self, part: str) -> Arrays:
-        return join(from_arrow(file.read_table()) for file in self.files(part))
+    def read(self, part: str, max_rows: int | None = None) -> Arrays:
+        """The first rows of "train" are a fair sample, as they are shuffled."""
+        return join(map(from_arrow, self._tables(part, max_rows)))
+
+    def _tables(self, part: str, n_left: int | None) -> Iterator[pa.Table]:
+        for file in self.files(part):
+            yield (table := file.read_table().slice(0, n_left))
+            if n_left is not None and not (n_left := n_left - len(table)):
+                return
 
 
 def encode(dataset: PreparedDataset, encoding: Encoding, pool: Pool | None = None) -> Encoded:

@@ -55,10 +55,11 @@ class Budget:
         needed = max(SHORTEST_TRIAL, 0.7 * statistics.median(finished or [0.0]))
         return now + allowed if allowed >= needed else None
 
-    def rerun_deadlines(self, now: float, best: Cost) -> list[float]:
-        """One for each further seed that fits."""
+    def rerun_deadlines(self, now: float, best: Cost, n_wanted: int | None = None) -> list[float]:
+        """One for each further seed that fits, of all or of `n_wanted`."""
+        n_wanted = self.seeds - 1 if n_wanted is None else n_wanted
         waves = int((self.search_end(best) - now) / (LEAST_RERUN * best.fit + 1e-3))
-        n_reruns = max(0, min(self.seeds - 1, waves * self.slots))
+        n_reruns = max(0, min(n_wanted, waves * self.slots))
         per_wave = (self.search_end(best) - now) / max(1, math.ceil(n_reruns / self.slots))
         return [now + per_wave * (index // self.slots + 1) for index in range(n_reruns)]
 

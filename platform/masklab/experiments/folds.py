@@ -30,17 +30,29 @@ def sweep_folds(
     from masklab.experiments.sweep import Sweep  # it loads torch, which a leaderboard does without
 
     results = []
-    if request.search_minutes:
-        request = replace(request, search_minutes=request.search_minutes / len(folds))
-    for fold, minutes in zip(folds, equal_shares(request.minutes, len(folds)), strict=True):
+    shares = equal_shares(request.minutes, len(folds))
+    for each, minutes in zip(fold_requests(request, folds), shares, strict=True):
         try:
-            sweep = Sweep(replace(request, dataset=fold, minutes=minutes), runner, watch)
-            results.append(sweep.run())
+            results.append(Sweep(replace(each, minutes=minutes), runner, watch).run())
         except MaskLabError as error:
             if len(folds) == 1:
                 raise
-            raise type(error)(f"On {fold.split} of {len(folds)} folds: {error}") from error
+            where = f"On {each.dataset.split} of {len(folds)} folds"
+            raise type(error)(f"{where}: {error}") from error
     return Combined(results)
+
+
+def fold_requests(request: Request, folds: list[PreparedDataset]) -> list[Request]:
+    def share(minutes: float | None) -> float | None:
+        return minutes and minutes / len(folds)
+
+    on_one = replace(
+        request,
+        minutes=share(request.minutes),
+        minutes_asked=share(request.minutes_asked or request.minutes),
+        search_minutes=share(request.search_minutes),
+    )
+    return [replace(on_one, dataset=fold) for fold in folds]
 
 
 @dataclass(frozen=True)

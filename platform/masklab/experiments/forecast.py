@@ -7,7 +7,6 @@ from masklab.data.arrays import from_arrow
 from masklab.data.preprocessing import Preprocessor
 from masklab.data.rows import MemoryRows, Rows, StreamedRows
 from masklab.errors import SettingsClash
-from masklab.experiments.spaces import Range
 from masklab.experiments.sweep import Request
 from masklab.methods import find_method
 from masklab.methods.base import Method
@@ -36,7 +35,10 @@ def guess(job: Job) -> tuple[float, float]:
     if not isinstance(method, NeuralMethod):
         return 0.0, 0.0
     n_columns = len(dataset.schema.features)
-    network = method.build(Preprocessor.load(job.encoded.folder))
+    try:
+        network = method.build(Preprocessor.load(job.encoded.folder))
+    except (MemoryError, RuntimeError):  # too large for this machine; the run's record will say
+        return 0.0, 0.0
     n_weights = sum(parameter.numel() for parameter in network.parameters())
     per_row = 6 * n_weights * n_columns * (1 + n_columns / 128) / FLOPS  # the last is attention
     total = epoch = 0.0
@@ -64,12 +66,8 @@ def measure(job: Job, keeps_rows: bool, world: World) -> Estimate | None:
 
 def typical_job(request: Request, threads: int) -> Job:
     """The middle of the space. Its first trial is often one of its cheapest."""
-    middle = {
-        key: dimension.middle if isinstance(dimension, Range) else dimension[len(dimension) // 2]
-        for key, dimension in request.space.dimensions.items()
-    }
     try:
-        return request.job(middle, threads=threads)
+        return request.job(request.space.middle, threads=threads)
     except SettingsClash:
         return request.job(request.space.start, threads=threads)
 

@@ -226,6 +226,7 @@ def _remarks(result: Combined) -> list[str]:
     entry = METHODS.get(result.folds[0].method)
     return [
         *([entry.caveat] if entry and entry.caveat else []),
+        *filter(None, [records[0].sample]),
         *(f"{n} {noun}{'s' * (n > 1)} {what}{where}" for what, (noun, n) in counts.items() if n),
     ]
 

@@ -59,6 +59,13 @@ class Space:
         return [self.start, *(point for point in grid if point != self.start)]
 
     @property
+    def middle(self) -> Point:
+        return {
+            key: each.middle if isinstance(each, Range) else each[len(each) // 2]
+            for key, each in self.dimensions.items()
+        }
+
+    @property
     def grid_size(self) -> float:
         return math.prod(
             len(d) if isinstance(d, list) else math.inf for d in self.dimensions.values()

@@ -1,53 +1,35 @@
 """A sweep: search on validation rows, choose, rerun over seeds, and only then score test rows."""
 
+import logging
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Protocol
 
-from masklab.config import digest
 from masklab.data.prepared import PreparedDataset
-from masklab.errors import ConfigError, MaskLabError, RunError, SettingsClash
+from masklab.errors import (
+    ConfigError,
+    MaskLabError,
+    Replaced,
+    RunError,
+    SettingsClash,
+    StoreError,
+)
 from masklab.experiments.budget import Budget, Cost
+from masklab.experiments.lease import Driver, Lease, driver_file
+from masklab.experiments.ledger import Entry, Ledger, choose_ledger
+from masklab.experiments.request import DEFAULT_SEEDS as DEFAULT_SEEDS
+from masklab.experiments.request import Request as Request
 from masklab.experiments.results import Final, SweepResult, Trial
-from masklab.experiments.spaces import Point, Space
-from masklab.methods.base import Method
-from masklab.metrics import merit
-from masklab.runs.fit import Job, make_job
+from masklab.experiments.roster import Roster
+from masklab.experiments.spaces import Point
+from masklab.runs.job import Job, split_label
+from masklab.runs.presence import Process
 from masklab.runs.spec import RunRecord, new_attempt
 
-DEFAULT_SEEDS = 3
-
-
-@dataclass(frozen=True, kw_only=True)
-class Request:
-    method: type[Method[Any]]
-    dataset: PreparedDataset
-    space: Space
-    trials: int
-    seeds: int = DEFAULT_SEEDS
-    minutes: float | None = None
-    search_minutes: float | None = None  # after which no trial starts; it cuts no run short
-    name: str | None = None
-    score_test: bool = True
-
-    @property
-    def n_trials(self) -> int:
-        return int(min(self.trials, self.space.grid_size))
-
-    @property
-    def sweep_id(self) -> str:
-        data = [self.dataset.info.fingerprint, self.dataset.split]
-        return digest(
-            [*data, self.method.name, self.method.version, self.space.to_json(), self.name]
-        )
-
-    def job(self, point: Point, *, seed: int = 0, threads: int = 1) -> Job:
-        method = self.method.configure(
-            self.space.fixed | point, dataset=self.dataset.info.name, source="trial"
-        )
-        return make_job(self.dataset, method, seed=seed, threads=threads)
+log = logging.getLogger("masklab")
 
 
 class Runner(Protocol):
@@ -57,7 +39,7 @@ class Runner(Protocol):
     threads: int
 
     def search(self, sweep: "Sweep") -> None:
-        """Run trials for as long as `sweep.next_job` gives any, and hand in each record."""
+        """Run trials until none is running and `sweep.next_job` gives none. Hand in each record."""
 
     def fit(self, jobs: list[Job], *, hard_stop: float = math.inf) -> list[RunRecord]: ...
 
@@ -67,7 +49,7 @@ class Runner(Protocol):
 
 
 class Sweep:
-    """The driver's state. Its clock starts when it is made."""
+    """The driver's state. Its clock starts when it is made, at what earlier drivers have spent."""
 
     def __init__(
         self, request: Request, runner: Runner, watch: Callable[["Sweep"], None] = lambda _: None
@@ -76,21 +58,40 @@ class Sweep:
         self.started = time.time()
         self.phase = "searching"
         self.n_trials = request.n_trials
-        self.trials: list[Trial] = []  # in the order in which they ended
-        self.best: RunRecord | None = None
+        self.running: list[str] = []  # a line on each trial, which the runner may give
         self._attempt = new_attempt()
-        self._n_started = 0
+        self._first_attempt: str | None = None  # of the trial that may use all the time
         self._first_has_ended = False
-        self._first_attempt: str | None = None
-        self._costs: dict[str, Cost] = {}  # of the trials that ran to their end, by attempt
-        self._budget = None
-        if request.minutes is not None:
-            end = self.started + 60 * request.minutes
-            self._budget = Budget(end=end, seeds=request.seeds, slots=runner.slots)
+        dataset = request.dataset
+        driver = Driver(
+            sweep=request.sweep_id,
+            attempt=self._attempt,
+            name=request.title,
+            dataset=split_label(dataset),
+            metric=dataset.schema.metric,
+            process=Process.this(),
+            bound=request.bound,
+            ask=request.ask,
+            n_trials=self.n_trials,
+        )
+        self._lease = Lease(dataset.store, driver)
+        self.roster = self._roster(self._attempt)
 
     def __getstate__(self) -> dict[str, Any]:
-        # Ray Tune pickles what its searcher holds, and these hold the terminal and actors.
-        return vars(self) | {"watch": None, "runner": None}
+        # Ray Tune pickles what its searcher holds, and these hold the terminal, actors and locks.
+        return vars(self) | dict.fromkeys(["watch", "runner", "_lease", "roster"])
+
+    @property
+    def trials(self) -> list[Trial]:
+        """Those that have ended, in that order."""
+        return self.roster.trials
+
+    @property
+    def best(self) -> RunRecord | None:
+        return self.roster.best
+
+    def merit(self, validation: dict[str, float]) -> float:
+        return self.roster.merit(validation)
 
     @property
     def share_done(self) -> float:
@@ -100,69 +101,109 @@ class Sweep:
 
     @property
     def must_stop(self) -> bool:
-        if self._budget is None:
+        if self._lease.is_lost:
+            self._lease.check()
+        if (budget := self._budget) is None:
             return False
-        keep_seeds = self._first_has_ended
-        return time.time() > self._budget.hard_stop(self._best_cost, keep_seeds=keep_seeds)
+        return time.time() > budget.hard_stop(self._best_cost, keep_seeds=self._first_has_ended)
 
     def next_job(self, sample: Callable[[], Point]) -> Job | None:
-        """The next trial, or None if the search is over. `sample` may be called more than once."""
-        while self._n_started < self.n_trials:
-            deadline, now, is_first = None, time.time(), self._first_attempt is None
-            if not is_first and now > self.started + 60 * (self.request.search_minutes or math.inf):
+        """An unfinished trial, a new one, or None. `sample` may be called any number of times."""
+        request, roster, budget = self.request, self.roster, self._budget
+        while roster.unfinished or roster.has_room:
+            deadline, now = None, time.time()
+            is_first = self._first_attempt is None and self.best is None
+            is_late = now > self.started + 60 * (request.search_minutes or math.inf)
+            if is_late and not (is_first or roster.unfinished):
                 return None
-            if self._budget and is_first:
-                deadline = self._budget.search_end(None)
-            elif self._budget:
-                finished = [cost.fit for cost in self._costs.values()]
-                deadline = self._budget.trial_deadline(now, self._best_cost, finished)
-                if deadline is None:
+            if budget and is_first:
+                deadline = budget.search_end(None)
+            elif budget:
+                finished = [record.seconds for record in roster.done]
+                if (deadline := budget.trial_deadline(now, self._best_cost, finished)) is None:
                     return None
-            self._n_started += 1
-            point = sample()
+            entry = roster.unfinished.pop(0) if roster.unfinished else roster.new_entry(sample())
             try:
-                job = self.request.job(point, threads=self.runner.threads)
+                job = roster.begin(entry, request.job(entry.point, threads=self.runner.threads))
             except SettingsClash as error:
-                config = self.request.space.fixed | point
-                self.trials.append(
-                    Trial(run=None, config=config, status="failed", error=str(error))
-                )
+                roster.note_clash(entry, str(error))
                 continue
-            self._first_attempt = self._first_attempt or job.attempt
+            if is_first:
+                self._first_attempt = job.attempt
             # The first trial may use all the time, so it must leave some to score its own model.
             n_rows_after = self._n_test_rows if is_first else 0
             return replace(job, deadline=deadline, n_rows_after=n_rows_after, optional=not is_first)
         return None
 
-    def hand_in(self, record: RunRecord) -> None:
-        self.trials.append(Trial.of(record))
-        self._first_has_ended |= record.attempt == self._first_attempt
-        if record.status == "done":
-            self._costs[record.attempt] = Cost(
-                fit=record.seconds,
-                scoring=record.predict_seconds
-                * self._n_test_rows
-                / self.request.dataset.rows["val"],
-            )
-            if self.best is None or self.merit(record.validation) > self.merit(
-                self.best.validation
-            ):
-                self.best = record
+    def hand_in(self, record: RunRecord, rungs: dict[int, float] | None = None) -> None:
+        """A trial that was interrupted comes back from `next_job`."""
+        has_ended = self.roster.hand_in(record, rungs or {})
+        if record.attempt == self._first_attempt:
+            self._first_attempt = self._first_attempt if has_ended else None
+            self._first_has_ended = has_ended
+        self._first_has_ended |= self._first_attempt is None and self.best is not None
         self.watch(self)
-
-    def merit(self, validation: dict[str, float]) -> float:
-        metric = self.request.dataset.schema.metric
-        return merit(metric, validation[metric])
 
     def run(self) -> SweepResult:
         """A sweep that fails is stored too, so that the leaderboard can say so."""
-        try:
-            self.runner.search(self)
-            finals = self._finals(self._choose())
-        except MaskLabError as error:
-            self._commit([], error=str(error))
-            raise
-        return self._commit(finals)
+        if stored := self.request.stored_result():
+            return self.request.repeat(stored)
+        with self._lease.held() as earlier:
+            self._continue_from(earlier)
+            try:
+                if self.roster.unfinished or self.roster.has_room:
+                    self.runner.search(self)
+                self.roster.end_search()
+                finals = self._finals(self._choose())
+            except (Replaced, StoreError):
+                raise
+            except MaskLabError as error:
+                with suppress(StoreError):
+                    self._commit([], error=str(error))
+                raise
+            return self._commit(finals)
+
+    def _roster(self, ledger: str) -> Roster:
+        request, store = self.request, self.request.dataset.store
+        folder = store / "sweeps" / request.sweep_id / ledger
+        return Roster(request, Ledger(store, folder, request.bound), self._lease.check)
+
+    def _continue_from(self, earlier: list[Driver]) -> None:
+        request, store = self.request, self.request.dataset.store
+        for driver in earlier if request.fresh else ():
+            driver_file(store, driver.sweep, driver.attempt).remove()
+        last = None if request.fresh else choose_ledger(earlier, request.bound)
+        if last and last.ledger:
+            self.roster = self._roster(last.ledger)
+            self.roster.load()
+            if self.best is None and last.seconds >= 60 * (request.minutes or math.inf):
+                self.roster.forget_progress()  # else a bound that is used up would fail for ever
+            else:
+                self.started -= last.seconds
+            self._first_has_ended = self.best is not None
+            log.info(
+                "  Continuing: of %d trials, %d ended earlier and %d unfinished.",
+                *(self.n_trials, len(self.trials), len(self.roster.unfinished)),
+            )
+        self._lease.news = self._news
+        self._lease.write(ledger=self.roster.ledger.folder.name)
+
+    def _news(self) -> dict[str, Any]:
+        best, metric = self.best, self.request.dataset.schema.metric
+        return {
+            "seconds": time.time() - self.started,
+            "phase": self.phase,
+            "n_ended": len(self.trials),
+            "best": best.validation[metric] if best else None,
+            "running": self.running,
+        }
+
+    @property
+    def _budget(self) -> Budget | None:
+        if (minutes := self.request.minutes) is None:
+            return None
+        end = self.started + 60 * minutes
+        return Budget(end=end, seeds=self.request.seeds, slots=self.runner.slots)
 
     @property
     def _n_test_rows(self) -> int:
@@ -170,7 +211,10 @@ class Sweep:
 
     @property
     def _best_cost(self) -> Cost | None:
-        return self._costs[self.best.attempt] if self.best else None
+        if (best := self.best) is None:
+            return None
+        per_row = best.predict_seconds / self.request.dataset.rows["val"]
+        return Cost(fit=best.seconds, scoring=per_row * self._n_test_rows)
 
     def _choose(self) -> RunRecord:
         request = self.request
@@ -185,24 +229,30 @@ class Sweep:
                 f"{60 * (request.minutes or 0):.0f} s. "
                 "Raise --minutes, or choose a smaller model with --set."
             )
+        self._lease.check()
         choice = request.dataset.store / "sweeps" / request.sweep_id / f"best.{self._attempt}.json"
         choice.write_document(Trial.of(self.best))
         return self.best
 
     def _finals(self, best: RunRecord) -> list[Final]:
-        request, budget = self.request, self._budget
-        deadlines: list[float | None] = [None] * (request.seeds - 1)
-        if budget:
-            deadlines = [*budget.rerun_deadlines(time.time(), self._costs[best.attempt])]
-        jobs = [
-            replace(
-                request.job(best.spec.config, seed=seed, threads=self.runner.threads),
-                deadline=deadline,
-            )
-            for seed, deadline in enumerate(deadlines, start=1)
-        ]
+        request, roster = self.request, self.roster
+        jobs = {
+            seed: request.job(best.spec.config, seed=seed, threads=self.runner.threads)
+            for seed in range(1, request.seeds)
+        }
+        by_seed, waiting = roster.kept_seeds(jobs)
+        self.running = []
         self._enter("rerunning the best settings")
-        records = [best, *self.runner.fit(jobs, hard_stop=budget.end if budget else math.inf)]
+        while timed := self._with_deadlines(waiting):
+            begun = [
+                roster.begin(entry, replace(jobs[entry.number], deadline=at, attempt=new_attempt()))
+                for entry, at in timed
+            ]
+            hard_stop = self._budget.end if self._budget else math.inf
+            ended = self.runner.fit(begun, hard_stop=hard_stop)
+            by_seed |= {record.spec.seed: record for record in ended}
+            waiting = [entry for record in ended if (entry := roster.hand_in_seed(record))]
+        records = [best, *(by_seed[seed] for seed in sorted(by_seed))]
         done = [record for record in records if record.status == "done"]
         scores = {}
         if request.score_test:
@@ -210,6 +260,13 @@ class Sweep:
             keys = [record.key for record in done]
             scores = dict(zip(keys, self.runner.score(request.dataset, done), strict=True))
         return [Final(record=record, test=scores.get(record.key)) for record in records]
+
+    def _with_deadlines(self, seeds: list[Entry]) -> list[tuple[Entry, float | None]]:
+        """Those for which there is time."""
+        if not (self._budget and self._best_cost):
+            return [(entry, None) for entry in seeds]
+        deadlines = self._budget.rerun_deadlines(time.time(), self._best_cost, len(seeds))
+        return list(zip(seeds, deadlines, strict=False))
 
     def _enter(self, phase: str) -> None:
         self.phase = phase
@@ -220,7 +277,7 @@ class Sweep:
         result = SweepResult(
             sweep=request.sweep_id,
             attempt=self._attempt,
-            name=request.name or request.method.name,
+            name=request.title,
             method=request.method.name,
             dataset=dataset.info.name,
             fingerprint=dataset.info.fingerprint,
@@ -236,5 +293,6 @@ class Sweep:
             finished=time.time(),
             error=error,
         )
+        self._lease.check()
         result.write(dataset.store)
         return result

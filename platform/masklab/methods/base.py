@@ -47,6 +47,17 @@ class Method(ABC, Generic[ConfigT]):
         """Whether `fit` wants `data.unlabelled`, on a dataset that has such rows."""
         return False
 
+    @property
+    def max_rows(self) -> int | None:
+        """A cap on the training rows that a lone worker reads for it."""
+        return None
+
+    def sample_note(self, n_train: int) -> str | None:
+        """For the leaderboard, if it uses only some of so many training rows."""
+        if self.max_rows and self.max_rows < n_train:
+            return f"trained on a sample of {self.max_rows:,} of {n_train:,} rows"
+        return None
+
     @abstractmethod
     def encoding(self) -> Encoding: ...
 

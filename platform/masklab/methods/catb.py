@@ -21,6 +21,7 @@ from masklab.training.world import World
 
 GPU_BORDERS = 255
 PROBE_ROUNDS = 30
+SNAPSHOT_CELLS = 500_000  # snapshots bring logs, which cost a smaller table a tenth of its time
 _OBJECTIVES = {
     "binary": ("Logloss", "AUC:use_weights=true"),
     "multiclass": ("MultiClass", "Accuracy:use_weights=true"),
@@ -73,11 +74,22 @@ def _watched(metrics: dict[str, dict[str, list[float]]]) -> list[float]:
 @dataclass
 class _Stop:
     referee: Referee
+    snapshot: Path  # which CatBoost writes between rounds, and goes on from exactly
     interruption: BaseException | None = None  # CatBoost would pass it on as an error of its own
+    _written: tuple[int, int] | None = None  # the snapshot's time of change, and its rounds
 
     def after_iteration(self, info: Any) -> bool:
+        referee = self.referee
         try:
-            return not self.referee.stops_after(_watched(info.metrics)[-1])
+            if self.snapshot.exists():
+                changed = self.snapshot.stat().st_mtime_ns
+                if not self._written or self._written[0] != changed:
+                    self._written = (changed, referee.n_rounds)
+            if any(map(referee.stops_after, _watched(info.metrics)[referee.n_rounds :])):
+                return False
+            if self._written:
+                referee.save_if_due(self.snapshot.read_bytes, self._written[1])
+            return True
         except BaseException as interruption:
             self.interruption = interruption
             return False
@@ -86,8 +98,21 @@ class _Stop:
 def _boost_watched(
     parameters: dict[str, Any], train: catboost.Pool, val: catboost.Pool, referee: Referee
 ) -> catboost.CatBoost:
-    booster, stop = catboost.CatBoost(parameters), _Stop(referee)
-    booster.fit(train, eval_set=val, callbacks=[stop])
+    with tempfile.TemporaryDirectory(prefix="masklab-") as folder:
+        stop = _Stop(referee, Path(folder, "snapshot"))
+        checkpoints, is_large = referee.context.checkpoints, math.prod(train.shape) > SNAPSHOT_CELLS
+        if checkpoints and (is_large or checkpoints.has_fixed_interval):
+            if saved := referee.resume():
+                stop.snapshot.write_bytes(saved)
+            parameters = parameters | {
+                "allow_writing_files": True,
+                "train_dir": folder,
+                "save_snapshot": True,
+                "snapshot_file": stop.snapshot.name,
+                "snapshot_interval": int(checkpoints.seconds / 2),
+            }
+        booster = catboost.CatBoost(parameters)
+        booster.fit(train, eval_set=val, callbacks=[stop])
     if stop.interruption:
         raise stop.interruption
     return booster
@@ -143,10 +168,14 @@ class CatBoost(TreeMethod[CatBoostConfig]):
     def can_use_gpu(cls) -> bool:
         return sys.platform != "darwin"  # its other wheels all have CUDA
 
+    @property
+    def max_rows(self) -> int | None:
+        return self.config.max_rows
+
     def boost(self, train: Matrix, val: Matrix, referee: Referee) -> CatBoostModel:
         preprocessor, threads = referee.preprocessor, referee.context.threads
         objective, metric = _OBJECTIVES[preprocessor.schema.task]
-        parameters = self.config.model_dump(exclude=set(TreeConfig.model_fields)) | {
+        parameters = self.config.model_dump(exclude={*TreeConfig.model_fields, "max_rows"}) | {
             "loss_function": objective,
             "eval_metric": metric if val.weight is not None else metric.partition(":")[0],
             "iterations": self.config.rounds,

@@ -111,6 +111,10 @@ class RandomForest(TreeMethod[RandomForestConfig]):
     Config = RandomForestConfig
     model_file = "forest.safetensors"
 
+    def sample_note(self, n_train: int) -> str | None:
+        most = self.config.max_rows
+        return f"each tree has a sample of {most:,} of {n_train:,} rows" if most < n_train else None
+
     def boost(self, train: Matrix, val: Matrix, referee: Referee) -> ForestModel:
         config, preprocessor, context = self.config, referee.preprocessor, referee.context
         schema, ranks = preprocessor.schema, self._ranks(train, preprocessor)

@@ -179,5 +179,11 @@ class TabR(NeuralMethod[TabRConfig]):
     rowwise = False  # each piece of a batch would encode all candidates again
     keeps_training_rows = True
 
+    def sample_note(self, n_train: int) -> str | None:
+        most = self.config.max_candidates
+        return (
+            f"retrieves from a sample of {most:,} of {n_train:,} rows" if most < n_train else None
+        )
+
     def build(self, preprocessor: Preprocessor) -> TabRNetwork:
         return TabRNetwork(self.config, preprocessor)

@@ -3,7 +3,8 @@
 import math
 import time
 from abc import abstractmethod
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import ClassVar, TypeVar
 
@@ -15,8 +16,10 @@ from masklab.methods.base import Method, Model
 from masklab.methods.settings.trees import RoundsConfig
 from masklab.methods.settings.trees import TreeConfig as TreeConfig
 from masklab.metrics import merit
+from masklab.training.checkpoints import Snapshot, as_bytes, as_tensor
 from masklab.training.context import Context, Outcome, Progress, StoppedBy, predict_rows
 from masklab.training.estimate import Estimate
+from masklab.training.world import World
 
 ROWS_PER_BATCH = 65_536
 ROUNDS_PER_ENTRY = 25  # of the history
@@ -60,6 +63,15 @@ class Matrix:
             np.concatenate(xs), np.concatenate(ys), np.concatenate(weights) if weights else None
         )
 
+    def of_all(self, world: World) -> "Matrix":
+        """Every worker's rows. Of a table sorted by its target, one share may hold one class."""
+        if world.size == 1:
+            return self
+        shares = world.gather(self)
+        x, y = (np.concatenate([getattr(share, key) for share in shares]) for key in "xy")
+        weights = [share.weight for share in shares if share.weight is not None]
+        return Matrix(x, y, np.concatenate(weights) if weights else None)
+
 
 @dataclass
 class Referee:
@@ -74,7 +86,11 @@ class Referee:
     best: float = 0.0
     stopped_by: StoppedBy = "budget"
     history: list[dict[str, float | str]] = field(default_factory=list)
+    n_rows: int = 0  # that a round learns from, over all workers
+    scores: list[float] = field(default_factory=list)
     _reported: float = 0.0
+    _entered: tuple[float, int] = field(default_factory=lambda: (time.time(), 0))  # and the round
+    _figures: dict[str, float] = field(default_factory=dict)
 
     @property
     def seconds_left(self) -> float:
@@ -83,26 +99,71 @@ class Referee:
         return deadline - (deadline - self.started) / 10 - time.time() if deadline else math.inf
 
     def stops_after(self, score: float, *, by_clock: bool = True) -> bool:
-        """Take a round's validation score: AUC, accuracy, or RMSE of the standardised target."""
+        """Take a round's validation score: AUC, accuracy, or RMSE of the standardised target.
+
+        Several workers go by the mean of their figures, so that no rounding can part them.
+        """
+        world = self.context.world
+        score = self.note(world.mean(score))
+        if self.n_rounds % ROUNDS_PER_ENTRY == 0:
+            seconds, n_rounds = time.time() - self._entered[0], self.n_rounds - self._entered[1]
+            self._entered = (time.time(), self.n_rounds)
+            self._figures = {
+                "step": self.n_rounds,
+                self.preprocessor.schema.metric: score,
+                "rows_per_second": self.n_rows * n_rounds / max(seconds, 1e-9),
+            }
+            self._report()
+        elif time.time() > self._reported + SECONDS_PER_REPORT:
+            self._report()
+        is_timed = by_clock and self.context.deadline is not None
+        if self.n_rounds - self.best_round >= self.config.rounds_of_patience:
+            self.stopped_by = "patience"
+        elif is_timed and world.mean(self.seconds_left) < 0:
+            self.stopped_by = "clock" if self.n_rounds < self.config.rounds else "budget"
+        return self.stopped_by != "budget"
+
+    def note(self, score: float) -> float:
+        """Count a round, and return its score in the target's units."""
         metric = self.preprocessor.schema.metric
+        self.scores.append(score)
         score *= self.preprocessor.fitted.target_scale
         self.n_rounds += 1
         if not self.best_round or merit(metric, score) > merit(metric, self.best):
             self.best_round, self.best = self.n_rounds, score
-        if is_entry := self.n_rounds % ROUNDS_PER_ENTRY == 0:
+        if self.n_rounds % ROUNDS_PER_ENTRY == 0:
             self.history.append({"stage": self.config.stage, "step": self.n_rounds, metric: score})
-        if is_entry or time.time() > self._reported + SECONDS_PER_REPORT:
-            self._reported = time.time()
-            share_done = self.n_rounds / self.config.rounds
-            self.context.report(
-                Progress(stage=self.config.stage, share_done=share_done, best=self.best)
+        return score
+
+    def resume(self) -> bytes | None:
+        """The library's state at the last checkpoint, whose rounds then count as done."""
+        checkpoints = self.context.checkpoints
+        if not (saved := checkpoints.latest() if checkpoints else None):
+            return None
+        for score in saved.facts["scores"]:
+            self.note(score)
+        self._entered = (time.time(), self.n_rounds)
+        return as_bytes(saved.tensors["state"])
+
+    def save_if_due(self, state: Callable[[], bytes], n_rounds: int | None = None) -> None:
+        """After a round that was not the last. `state` is that after `n_rounds`, or else all."""
+        checkpoints, scores = self.context.checkpoints, self.scores
+        if checkpoints and self.n_rounds < self.config.rounds and checkpoints.is_due():
+            scores = scores[:n_rounds]
+            checkpoints.save(
+                Snapshot({"state": as_tensor(state())}, {"scores": scores}, len(scores))
             )
-        patience = self.config.patience if isinstance(self.config, TreeConfig) else math.inf
-        if self.n_rounds - self.best_round >= patience:
-            self.stopped_by = "patience"
-        elif by_clock and self.seconds_left < 0:
-            self.stopped_by = "clock" if self.n_rounds < self.config.rounds else "budget"
-        return self.stopped_by != "budget"
+
+    def _report(self) -> None:
+        self._reported = time.time()
+        self.context.report(
+            Progress(
+                stage=self.config.stage,
+                share_done=self.n_rounds / self.config.rounds,
+                best=self.best,
+                figures=self._figures,
+            )
+        )
 
 
 TreeConfigT = TypeVar("TreeConfigT", bound=RoundsConfig)
@@ -111,6 +172,7 @@ TreeConfigT = TypeVar("TreeConfigT", bound=RoundsConfig)
 class TreeMethod(Method[TreeConfigT]):
     prediction_rows = ROWS_PER_BATCH
     gpu_caveat: ClassVar[str | None] = None  # how its settings differ on a GPU
+    trainer: ClassVar[str | None] = None  # Ray Train's, if several workers can share its rows
 
     @classmethod
     def can_use_gpu(cls) -> bool:
@@ -132,8 +194,9 @@ class TreeMethod(Method[TreeConfigT]):
         train, val = (
             Matrix.collect(rows, has_classes=has_classes) for rows in (data.train, data.val)
         )
-        referee = Referee(self.config, context, data.preprocessor)
-        model = self.boost(train, val, referee)
+        n_rows = len(train.y) * context.world.size
+        referee = Referee(self.config, context, data.preprocessor, n_rows=n_rows)
+        model = self.boost(train, val.of_all(context.world), referee)
         started = time.time()
         validation = predict_rows(
             model.predict, data.val, data.preprocessor, context.world, batch_size=ROWS_PER_BATCH
@@ -149,7 +212,8 @@ class TreeMethod(Method[TreeConfigT]):
 
     def estimate(self, data: TuningData, context: Context) -> Estimate:
         """From a few rounds on a sample. A round's time is taken to grow as the rows do."""
-        schema = data.preprocessor.schema
+        schema, n_workers = data.preprocessor.schema, context.world.size
+        context = replace(context, world=replace(context.world, rank=0, size=1))
         share = min(1.0, SAMPLED_CELLS / (data.n_train * len(schema.features)))
         train, val = (
             Matrix.collect(rows, has_classes=bool(schema.classes), n_rows=math.ceil(share * n_rows))
@@ -167,7 +231,7 @@ class TreeMethod(Method[TreeConfigT]):
             if n_rounds >= self.config.rounds:
                 break
             n_rounds *= 4
-        scale = data.n_train / len(train.y)
+        scale = min(data.n_train, self.max_rows or math.inf) / n_workers / len(train.y)
         per_round = scale * max(boosting, 1e-6) / n_rounds
         return Estimate(
             seconds=scale * setting_up + per_round * self.config.rounds,

@@ -1,16 +1,24 @@
 """XGBoost, with its own handling of gaps and categories."""
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 import torch
 import xgboost
 
 from masklab.data.preprocessing import Preprocessor
-from masklab.data.rows import Batch
+from masklab.data.rows import Batch, TuningData
 from masklab.methods.settings.trees import XGBoostConfig as XGBoostConfig
 from masklab.methods.trees import Matrix, Referee, TreeConfig, TreeMethod, features, per_class
+from masklab.training.context import Context
+from masklab.training.estimate import Estimate
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _OBJECTIVES = {
     "binary": ("binary:logistic", "auc"),
@@ -19,16 +27,31 @@ _OBJECTIVES = {
 }
 
 
+def _alone(work: Callable[P, T]) -> Callable[P, T]:
+    """In the thread that Ray Train has linked to other workers, every matrix waits for theirs."""
+
+    @wraps(work)
+    def unlinked(*arguments: P.args, **options: P.kwargs) -> T:
+        if not xgboost.collective.is_distributed():
+            return work(*arguments, **options)
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(work, *arguments, **options).result()
+
+    return unlinked
+
+
 @dataclass(frozen=True)
 class XGBoostModel:
     booster: xgboost.Booster
     preprocessor: Preprocessor
     threads: int = 1
 
+    @_alone
     def predict(self, batch: Batch) -> np.ndarray:
         matrix = _matrix(features(batch), self.preprocessor, self.threads)
         return per_class(self.booster.predict(matrix), self.preprocessor)
 
+    @_alone
     def to_bytes(self) -> bytes:
         return bytes(self.booster.save_raw("ubj"))
 
@@ -54,13 +77,17 @@ class _Stop(xgboost.callback.TrainingCallback):
 
     def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
         ((metric, scores),) = evals_log["val"].items()
-        return self.referee.stops_after(1 - scores[-1] if metric == "merror" else scores[-1])
+        if self.referee.stops_after(1 - scores[-1] if metric == "merror" else scores[-1]):
+            return True
+        self.referee.save_if_due(lambda: bytes(model.save_raw("ubj")))
+        return False
 
 
 class XGBoost(TreeMethod[XGBoostConfig]):
     name = "xgboost"
     Config = XGBoostConfig
     model_file = "xgboost.ubj"
+    trainer = "xgboost"
 
     @classmethod
     def can_use_gpu(cls) -> bool:
@@ -79,11 +106,13 @@ class XGBoost(TreeMethod[XGBoostConfig]):
             "nthread": threads,
             "device": str(device) if self.can_use_gpu() else "cpu",
         }
+        saved = referee.resume()
         with xgboost.config_context(nthread=threads):  # for the work that no parameter reaches
             booster = xgboost.train(
                 parameters,
                 _matrix(train.x, preprocessor, threads, train),
-                self.config.rounds,
+                self.config.rounds - referee.n_rounds,
+                xgb_model=bytearray(saved) if saved else None,
                 evals=[(_matrix(val.x, preprocessor, threads, val), "val")],
                 callbacks=[_Stop(referee)],
                 verbose_eval=False,
@@ -92,6 +121,11 @@ class XGBoost(TreeMethod[XGBoostConfig]):
         best.set_param({"device": "cpu", "nthread": threads})  # as it will be once it is loaded
         return XGBoostModel(best, preprocessor, threads)
 
+    @_alone
+    def estimate(self, data: TuningData, context: Context) -> Estimate:
+        return super().estimate(data, context)
+
+    @_alone
     def load(
         self, content: bytes, preprocessor: Preprocessor, device: torch.device, threads: int
     ) -> XGBoostModel:

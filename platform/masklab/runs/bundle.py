@@ -46,7 +46,7 @@ class Bundle:
     def save(self, folder: Location, environment: dict[str, str]) -> None:
         self.preprocessor.save(folder)
         (folder / self.method.model_file).write_bytes(self.model.to_bytes())
-        sha256 = {file.uri.rpartition("/")[2]: _sha256(file) for file in folder.files("")}
+        sha256 = {file.name: _sha256(file) for file in folder.files("")}
         manifest = Manifest(
             spec=self.spec,
             environment=environment,
@@ -57,10 +57,7 @@ class Bundle:
 
     @classmethod
     def load(cls, folder: Location, *, device: str = "cpu", threads: int = 1) -> "Bundle":
-        manifest = (folder / "manifest.json").read_document(Manifest)
-        for name, expected in manifest.sha256.items():
-            if _sha256(folder / name) != expected:
-                raise StoreError(f"{folder / name} is damaged. Restore it, or train again.")
+        manifest = check_model(folder)
         method = find_method(manifest.spec.method).configure(
             manifest.spec.config, source=str(folder)
         )
@@ -68,6 +65,14 @@ class Bundle:
         content = (folder / method.model_file).read_bytes()
         model = method.load(content, preprocessor, torch.device(device), threads)
         return cls(manifest.spec, method, preprocessor, model)
+
+
+def check_model(folder: Location) -> Manifest:
+    manifest = (folder / "manifest.json").read_document(Manifest)
+    for name, expected in manifest.sha256.items():
+        if _sha256(folder / name) != expected:
+            raise StoreError(f"{folder / name} is damaged. Restore it, or train again.")
+    return manifest
 
 
 def _sha256(file: Location) -> str:

@@ -1,39 +1,34 @@
 """From a job to a committed record, in whichever process the job lands."""
 
-import platform
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cache, lru_cache
-from importlib import metadata
+from dataclasses import replace
+from functools import lru_cache
+from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import torch
 
-import masklab
-from masklab.data.encoded import PARTS, POOLED, Encoded, encode
+from masklab.data.encoded import Encoded
 from masklab.data.prepared import PreparedDataset
 from masklab.data.preprocessing import Preprocessor
 from masklab.data.rows import MemoryRows, Rows, TuningData
-from masklab.errors import MaskLabError, RunError, first_line
+from masklab.errors import Diverged, NewerFormat, StoreOutage
 from masklab.methods import find_method
-from masklab.methods.base import Method
 from masklab.runs.bundle import Bundle
-from masklab.runs.spec import (
-    RunRecord,
-    RunSpec,
-    Status,
-    artifacts,
-    new_attempt,
-    record_file,
-    run_id,
-)
+from masklab.runs.curves import Curves
+from masklab.runs.environment import environment
+from masklab.runs.job import PROCESS_DIED as PROCESS_DIED
+from masklab.runs.job import Job as Job
+from masklab.runs.job import explain as explain
+from masklab.runs.job import make_job as make_job
+from masklab.runs.job import split_label as split_label
+from masklab.runs.spec import RunRecord, artifacts
+from masklab.training.checkpoints import Checkpoints
 from masklab.training.context import Context, Progress
 from masklab.training.world import World
-
-PROCESS_DIED = "its process died, perhaps for lack of memory"
 
 T = TypeVar("T")
 
@@ -42,75 +37,10 @@ class Stopped(BaseException):
     """Raised by a `report` to end a run. Whoever stopped it writes its record."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Job:
-    """One attempt at a run: all that a worker needs to be told."""
-
-    spec: RunSpec
-    dataset: PreparedDataset
-    encoded: Encoded
-    parts: tuple[str, ...] = PARTS  # of `encoded`, in the order in which `fit` takes them
-    threads: int = 1
-    deadline: float | None = None  # as time.time()
-    n_rows_after: int = 0
-    optional: bool = True  # if so, and it starts after its deadline, it does not train at all
-    attempt: str = field(default_factory=new_attempt)
-
-    def commit(self, status: Status, **fields: Any) -> RunRecord:
-        record = RunRecord(
-            spec=self.spec,
-            attempt=self.attempt,
-            dataset=split_label(self.dataset),
-            status=status,
-            **fields,
-        )
-        record_file(self.dataset.store, self.spec, self.attempt).write_document(record)
-        return record
-
-    def settle(self, status: Status, **fields: Any) -> RunRecord:
-        """The worker's record, or the given one if it was stopped or lost before it wrote any."""
-        file = record_file(self.dataset.store, self.spec, self.attempt)
-        return file.read_document(RunRecord) if file.exists() else self.commit(status, **fields)
-
-
-def split_label(dataset: PreparedDataset) -> str:
-    """The label of one split, which says which fold it is."""
-    return f"{dataset.label}, {dataset.split}" if len(dataset.info.splits) > 1 else dataset.label
-
-
 def cells_held(dataset: PreparedDataset, *, pooled: bool) -> int:
     """The size of what a run trains on, with the pooled part if it may use one."""
     n_unlabelled = dataset.rows["unlabelled"] * len(dataset.schema.features)
     return 2 * dataset.n_cells + n_unlabelled if pooled and n_unlabelled else dataset.n_cells
-
-
-def make_job(dataset: PreparedDataset, method: Method[Any], *, seed: int, threads: int) -> Job:
-    """Runs on the driver, which alone preprocesses and loads text models."""
-    identity = run_id(
-        fingerprint=dataset.info.fingerprint,
-        split=dataset.split,
-        method=method.name,
-        version=method.version,
-        changed=method.config.model_dump(mode="json", exclude_defaults=True),
-        seed=seed,
-    )
-    spec = RunSpec(
-        run_id=identity,
-        fingerprint=dataset.info.fingerprint,
-        split=dataset.split,
-        method=method.name,
-        method_version=method.version,
-        config=method.config.model_dump(mode="json"),
-        seed=seed,
-    )
-    pools = method.uses_unlabelled and dataset.rows["unlabelled"]
-    return Job(
-        spec=spec,
-        dataset=dataset,
-        encoded=encode(dataset, method.encoding()),
-        parts=(*PARTS, POOLED) if pools else PARTS,
-        threads=threads,
-    )
 
 
 class Here:
@@ -118,17 +48,19 @@ class Here:
 
     def __init__(self, gpus: float = 0.0) -> None:
         self._world = World(device=torch.device("cuda" if gpus else "cpu"), gpu_share=gpus or 1)
+        self.is_sound = True  # after running out of memory, a new process does better
 
     def fit(self, job: Job, report: Callable[[Progress], None]) -> RunRecord:
-        return fit_here(job, report, self._world)
+        record = fit_here(job, report, self._world)
+        self.is_sound = record.stopped_by != "interruption"
+        return record
 
     def call(self, function: Callable[[World], T]) -> T:
         return function(self._world)
 
     def load(self, job: Job) -> None:
         """Read now what the job would read first."""
-        _rows_in_memory(job.encoded, job.parts)
-        _versions()
+        _rows_in_memory(job.encoded, job.parts, job.max_rows)
 
     def close(self) -> None:
         _rows_in_memory.cache_clear()
@@ -138,11 +70,15 @@ def fit_here(
     job: Job, report: Callable[[Progress], None] = lambda _: None, world: World | None = None
 ) -> RunRecord:
     """Fit in this process, with the table in memory. A failure is a record too."""
+    world = world or World()
     try:
-        rows = _rows_in_memory(job.encoded, job.parts)
-        record = fit(job, *rows, world=world or World(), report=report)
+        rows = _rows_in_memory(job.encoded, job.parts, job.max_rows)
+        record = fit(job, *rows, world=world, report=report)
+    except (StoreOutage, NewerFormat):
+        raise
     except Exception as error:
-        return job.commit("failed", error=explain(error))
+        # Its traceback holds the run's memory, which may be what is lacking.
+        return job.settle_failure(error.with_traceback(None), environment=environment(world))
     assert record is not None
     return record
 
@@ -161,13 +97,28 @@ def fit(
     started, dataset = time.time(), job.dataset
     if job.optional and job.deadline and max(world.gather(started)) > job.deadline:
         # One step of training would pass for a result.
-        return job.commit("pruned", stopped_by="clock") if world.rank == 0 else None
+        if world.rank:
+            return None
+        return job.commit("pruned", stopped_by="clock", environment=environment(world))
     method = find_method(job.spec.method).configure(job.spec.config)
     data, reporting = tuning_data(job, train, val, pooled), 0.0
+    curves = job.tracking.open_curves(job.spec) if job.tracking and not world.rank else Curves([])
+
+    checkpoints = _checkpoints(job, world)
+
+    def for_record() -> dict[str, Any]:
+        return {
+            "environment": environment(world) | {"threads": str(job.threads)},
+            "resumed_step": checkpoints.resumed_step if checkpoints else None,
+            "notes": [*(checkpoints.faults if checkpoints else ()), *curves.faults.values()],
+        }
 
     def timed_report(progress: Progress) -> None:
         nonlocal reporting
         reporting -= time.perf_counter()
+        figures = {**progress.figures, "wait_seconds": waited()}
+        progress = replace(progress, figures=figures, for_record=for_record())
+        curves.add(progress)
         report(progress)
         reporting += time.perf_counter()
 
@@ -178,35 +129,60 @@ def fit(
         deadline=job.deadline,
         n_rows_after=job.n_rows_after,
         report=timed_report,
+        checkpoints=checkpoints,
     )
     fit_started = time.perf_counter()
-    model, outcome = method.fit(data, context)
+    try:
+        model, outcome = method.fit(data, context)
+    except BaseException as error:
+        curves.close("FAILED" if isinstance(error, Exception) else "KILLED")
+        raise
     fit_seconds = time.perf_counter() - fit_started - reporting
+    curves.close("FINISHED")
     wait_seconds = max(world.gather(waited()))
     if not np.isfinite(outcome.validation.values).all():
-        raise RunError("The model predicts values that are not finite. Lower its learning rate.")
+        raise Diverged("The model predicts values that are not finite. Lower its learning rate.")
     if world.rank:
         return None
 
-    environment = _versions() | {"device": world.device.type, "workers": str(world.size)}
     folder = artifacts(dataset.store, job.spec, job.attempt)
-    Bundle(job.spec, method, data.preprocessor, model).save(folder / "model", environment)
+    Bundle(job.spec, method, data.preprocessor, model).save(folder / "model", environment(world))
     (folder / "validation.parquet").write_table(outcome.validation.to_arrow(dataset.schema))
     keys = dict.fromkeys(key for entry in outcome.history for key in entry)
     history = pa.table({key: [entry.get(key) for entry in outcome.history] for key in keys})
     (folder / "history.parquet").write_table(history)
+    earlier = checkpoints.seconds_before if checkpoints else 0.0
     return job.commit(
         "done",
         validation=outcome.validation.score(dataset.schema),
         steps=outcome.steps,
         stopped_by=outcome.stopped_by,
-        seconds=time.time() - started,
-        fit_seconds=fit_seconds,
+        seconds=earlier + time.time() - started,
+        fit_seconds=earlier + fit_seconds,
         wait_seconds=wait_seconds,
         predict_seconds=outcome.predict_seconds,
         diagnostics={key: x for key, x in outcome.diagnostics.items() if np.isfinite(x)},
-        environment=environment,
+        sample=method.sample_note(data.n_train),
+        **for_record(),
     )
+
+
+def _checkpoints(job: Job, world: World) -> Checkpoints | None:
+    if job.tracking is None:
+        return None
+    return Checkpoints(
+        job.tracking.checkpoints,
+        world,
+        inputs=job.encoded.folder.name,
+        seconds=job.tracking.checkpoint_seconds,
+        takes_hurried=job.deadline is not None,
+    )
+
+
+def warm_up(world: World) -> None:
+    """Load what every run needs, before its clock starts."""
+    import_module("tensorboardX")
+    environment(world)
 
 
 def tuning_data(job: Job, train: Rows, val: Rows, pooled: Rows | None = None) -> TuningData:
@@ -222,20 +198,8 @@ def tuning_data(job: Job, train: Rows, val: Rows, pooled: Rows | None = None) ->
     )
 
 
-def explain(error: BaseException) -> str:
-    kind = "" if isinstance(error, MaskLabError) else f"{type(error).__name__}: "
-    return kind + first_line(error)
-
-
 @lru_cache(maxsize=2)  # a reused trial actor reads the table once
-def _rows_in_memory(encoded: Encoded, parts: tuple[str, ...]) -> tuple[Rows, ...]:
-    return tuple(MemoryRows(encoded.read(part)) for part in parts)
-
-
-@cache
-def _versions() -> dict[str, str]:
-    versions = {"masklab": masklab.__version__, "python": platform.python_version()}
-    for library in ("torch", "xgboost", "xgboost-cpu", "lightgbm", "catboost"):
-        for found in metadata.distributions(name=library):
-            versions[library] = found.version
-    return versions
+def _rows_in_memory(
+    encoded: Encoded, parts: tuple[str, ...], max_rows: int | None = None
+) -> tuple[Rows, ...]:
+    return tuple(MemoryRows(encoded.read(p, max_rows if p == "train" else None)) for p in parts)

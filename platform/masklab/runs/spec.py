@@ -2,9 +2,12 @@
 
 import secrets
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, Literal
 
 from masklab.config import Document, digest
+from masklab.errors import StoreError
 from masklab.storage import Location
 
 Status = Literal["done", "pruned", "failed"]
@@ -31,6 +34,7 @@ class RunRecord(Document):
     status: Status
     validation: dict[str, float] = {}  # of a pruned run, the best before it was stopped
     steps: int = 0
+    # Of a failed run: "divergence", "interruption" if it lost a process or memory, or None.
     stopped_by: str | None = None
     seconds: float = 0.0
     fit_seconds: float = 0.0  # of those, in the method's own fit: not loading, saving or pausing
@@ -39,6 +43,14 @@ class RunRecord(Document):
     diagnostics: dict[str, float] = {}
     environment: dict[str, str] = {}
     error: str | None = None
+    resumed_step: int | None = None  # of the checkpoint that it went on from
+    sample: str | None = None  # how it used only some of the training rows
+    notes: list[str] = []  # faults that it got past
+
+    @property
+    def is_final(self) -> bool:
+        """Whether its checkpoints are of no more use."""
+        return self.status == "done" or self.stopped_by in ("scheduler", "divergence")
 
     @property
     def key(self) -> str:
@@ -63,6 +75,15 @@ def record_file(store: Location, spec: RunSpec, attempt: str) -> Location:
 
 def artifacts(store: Location, spec: RunSpec, attempt: str) -> Location:
     return store / "artifacts" / spec.run_id / attempt
+
+
+def whole_runs(store: Location, spec: RunSpec) -> Iterator[RunRecord]:
+    """The attempts that finished without being cut by a clock, from the earliest."""
+    for folder in (store / "artifacts" / spec.run_id).folders():
+        with suppress(StoreError):  # it never finished, or its record is damaged
+            record = record_file(store, spec, folder.name).read_document(RunRecord)
+            if record.status == "done" and record.stopped_by != "clock":
+                yield record
 
 
 def model_folder(store: Location, record: RunRecord) -> Location:

@@ -1,8 +1,8 @@
 """What a fit is given beside its data, and what it gives back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,7 @@ from masklab.data.preprocessing import Preprocessor
 from masklab.data.rows import Batch, Rows
 from masklab.data.schema import ROW_ID, Schema
 from masklab.metrics import evaluate
+from masklab.training.checkpoints import Checkpoints
 from masklab.training.world import World
 
 StoppedBy = Literal["patience", "budget", "clock", "divergence"]  # budget: epochs, steps or rounds
@@ -24,6 +25,9 @@ class Progress:
     share_done: float
     best: float | None = None  # validation score so far
     n_checks: int | None = None  # set right after a validation at which a sweep may prune
+    # At the latest check: "step", "loss" and its terms, the metric, "rows_per_second".
+    figures: Mapping[str, float] = field(default_factory=dict)
+    for_record: Mapping[str, Any] = field(default_factory=dict)  # in case another must write it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +38,7 @@ class Context:
     deadline: float | None = None  # as time.time()
     n_rows_after: int = 0  # that someone must still predict before the deadline
     report: Callable[[Progress], None] = lambda _: None
+    checkpoints: Checkpoints | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

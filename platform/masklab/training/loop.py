@@ -2,26 +2,19 @@
 
 import itertools
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from masklab.data.rows import Batch, Rows, TuningData
-from masklab.errors import RunError
+from masklab.data.rows import Batch, Rows, StreamedRows, TuningData
+from masklab.errors import Diverged
 from masklab.metrics import merit
-from masklab.training.context import (
-    Context,
-    Outcome,
-    Predictions,
-    Progress,
-    StoppedBy,
-    predict_rows,
-)
+from masklab.training.checkpoints import Snapshot
+from masklab.training.context import Context, Outcome, Progress, StoppedBy, predict_rows
+from masklab.training.course import Best, CountedRows, Course
 from masklab.training.feed import feed
 from masklab.training.gpu import GpuStepper
 from masklab.training.pace import Pace
@@ -35,21 +28,27 @@ SECONDS_PER_REPORT = 0.5  # for a lone worker's slow steps: a report is also the
 
 def train(network: Network, stages: list[Stage], data: TuningData, context: Context) -> Outcome:
     """Run the stages in turn. The last stops on the metric, and its best weights are kept."""
+    if isinstance(data.train, StreamedRows):
+        pooled = data.unlabelled and CountedRows(data.unlabelled)
+        data = replace(data, train=CountedRows(data.train), unlabelled=pooled)
     network.to(context.world.device).attach(data.train, context.world)
-    runs = []
-    for index, stage in enumerate(stages):
-        runs.append(_StageRun(network, stage, data, context, index))
-        runs[-1].run()
+    saved = context.checkpoints.latest() if context.checkpoints else None
+    course = Course.of(saved) if saved else Course()
+    while True:
+        run = _StageRun(network, stages[course.stage], data, context, course)
+        run.run(saved)
+        if course.stage == len(stages) - 1:
+            break
+        course, saved = course.next_stage(), None
     network.eval()
-    last = runs[-1]
-    assert last.best is not None
+    assert course.best is not None
     return Outcome(
-        steps=sum(run.pace.step for run in runs),
-        stopped_by="clock" if any(run.pace.hurried for run in runs) else last.stopped_by,
-        validation=last.best.predictions,
-        predict_seconds=(last.pace.seconds_per_prediction or 0.0) * data.n_val,
-        history=[entry for run in runs for entry in run.history],
-        diagnostics={key: figure for run in runs for key, figure in run.diagnostics.items()},
+        steps=course.steps,
+        stopped_by="clock" if course.hurried else run.stopped_by,
+        validation=course.best.predictions,
+        predict_seconds=(run.pace.seconds_per_prediction or 0.0) * data.n_val,
+        history=course.history,
+        diagnostics=course.diagnostics,
     )
 
 
@@ -89,83 +88,115 @@ class Plan:
         )
 
 
-@dataclass(frozen=True)
-class _Best:
-    score: float
-    check: int
-    predictions: Predictions
-    weights: dict[str, Tensor]
-
-
 class _StageRun:
     def __init__(
-        self, network: Network, stage: Stage, data: TuningData, context: Context, index: int
+        self, network: Network, stage: Stage, data: TuningData, context: Context, course: Course
     ) -> None:
         self.network, self.stage, self.data, self.context = network, stage, data, context
-        self.index = index
+        self.course = course
         self.plan = plan = Plan.of(stage, data, context.world)
         self.pace = Pace(stage, context, steps_per_epoch=plan.steps_per_epoch, n_val=data.n_val)
-        self.best: _Best | None = None
+        self.pace.resume(course.step, course.share_done)
+        self.pace.seconds_per_prediction = course.seconds_per_prediction
         self.stopped_by: StoppedBy = "budget"
-        self.history: list[dict[str, float | str]] = []
-        self.notes: dict[str, float] = defaultdict(float)  # sums over all steps
-        self.diagnostics: dict[str, float] = {}
+        self._figures: dict[str, float] = {}
         self._reported = time.time()
+        self._checked = (course.step, time.perf_counter())
 
-    def run(self) -> None:
-        network, stage, world, pace = self.network, self.stage, self.context.world, self.pace
+    def run(self, saved: Snapshot | None) -> None:
+        network, stage, world, course = self.network, self.stage, self.context.world, self.course
+        if saved:
+            network.load_state_dict(saved.group("weights"))
         network.requires_grad_(False).eval()
         if stage.before:
             stage.before(network, self.data.train, world)
+            if saved:  # it may have measured with weights that have learnt since
+                network.load_state_dict(saved.group("weights"))
         rows = feed(self.plan.rows, network, stage, world)
         val = feed(self.data.val, network, stage, world)
         torch.manual_seed(self._seed(0, world.rank))  # for dropout outside the kernels
-        stepper = make_stepper(network, stage, world, seconds_left=pace.seconds_left)
+        stepper = make_stepper(network, stage, world, seconds_left=self.pace.seconds_left)
         with closing(stepper):
-            self._step_until_stopped(stepper, rows, val)
+            batches = self._batches(rows)
+            if saved:
+                batches = self._resumed(batches, stepper, saved)
+            self._step_until_stopped(stepper, batches, val)
             choices = {f"{stage.name}_{key}": float(x) for key, x in stepper.choices().items()}
-        self.diagnostics = {key: total / pace.step for key, total in self.notes.items()} | choices
-        if self.best:
-            network.load_state_dict(self.best.weights)
+        course.note(self.pace)
+        course.diagnostics |= {key: total / course.step for key, total in course.notes.items()}
+        course.diagnostics |= choices
+        if course.best:
+            network.load_state_dict(course.best.weights)
 
-    def _step_until_stopped(self, stepper: Stepper, rows: Rows, val: Rows) -> None:
-        pace = self.pace
-        recent: list[Tensor] = []
-        for batch in self._batches(rows):
+    def _step_until_stopped(self, stepper: Stepper, batches: Iterator[Batch], val: Rows) -> None:
+        pace, recent = self.pace, self.course.recent
+        for batch in batches:
             recent.append(stepper.step(batch, seed=self._seed(1, pace.step), lr=pace.lr))
             pace.advance()
-            if pace.step % self.plan.steps_per_check == 0 or pace.share_done == 1:
-                self._record(stepper, recent)
-                recent.clear()
+            is_check = pace.step % self.plan.steps_per_check == 0 or pace.share_done == 1
+            if is_check:
+                self._record(stepper)
                 if not self._check(val):
                     break
                 stepper.trained.train()
+                self._checked = (pace.step, time.perf_counter())
             elif pace.step % STEPS_PER_REPORT == 0 or self._report_is_due():
                 self._report()
+            else:
+                continue
+            if (checkpoints := self.context.checkpoints) and checkpoints.is_due():
+                self.course.note(pace)
+                self.course.passes = {key: rows.n_passes for key, rows in self._streams().items()}
+                checkpoints.save(self.course.snapshot(stepper))
 
     def _seed(self, purpose: int, count: int) -> int:
-        entropy = [self.context.seed, self.index, purpose, count]
+        entropy = [self.context.seed, self.course.stage, purpose, count]
         return int(np.random.SeedSequence(entropy).generate_state(1)[0])
 
     def _batches(self, rows: Rows) -> Iterator[Batch]:
-        for epoch in itertools.count():
+        for epoch in itertools.count(self.pace.step // self.plan.steps_per_epoch):
             yield from rows.batches(self.plan.rows_per_worker, shuffle_seed=self._seed(2, epoch))
 
-    def _record(self, stepper: Stepper, recent: list[Tensor]) -> None:
-        world = self.context.world
-        means = (world.sum(torch.stack(recent).mean(dim=0)) / world.size).tolist()
+    def _resumed(
+        self, batches: Iterator[Batch], stepper: Stepper, saved: Snapshot
+    ) -> Iterator[Batch]:
+        """The epoch's batches that were trained on are read again, and passed over."""
+        n_done = self.pace.step % self.plan.steps_per_epoch
+        for key, rows in self._streams().items():
+            is_in_a_pass = rows is self.plan.rows and n_done > 0
+            rows.wind_to(self.course.passes.get(key, 0) - is_in_a_pass)
+        first = next(batches)
+        stepper.pieces(first)  # measuring draws random numbers, so it goes before they are set
+        self.course.restore(stepper, saved)
+        return itertools.islice(itertools.chain([first], batches), n_done, None)
+
+    def _streams(self) -> dict[str, CountedRows]:
+        return {key: rows for key, rows in vars(self.data).items() if isinstance(rows, CountedRows)}
+
+    def _record(self, stepper: Stepper) -> None:
+        world, course, step = self.context.world, self.course, self.pace.step
+        means = (world.sum(torch.stack(course.recent).mean(dim=0)) / world.size).tolist()
         figures = dict(zip([*stepper.terms, *stepper.notes], means, strict=True))
         for key in stepper.notes:
-            self.notes[key] += figures[key] * len(recent)
-        self.history.append({"stage": self.stage.name, "step": self.pace.step, **figures})
+            course.notes[key] = course.notes.get(key, 0.0) + figures[key] * len(course.recent)
+        course.history.append({"stage": self.stage.name, "step": step, **figures})
+        course.n_checks += 1
+        course.recent.clear()
+        n_rows = (step - self._checked[0]) * self.plan.n_rows / self.plan.steps_per_epoch
+        self._figures = figures | {
+            "step": step,
+            "loss": sum(figures[key] for key in stepper.terms),
+            "rows_per_second": n_rows / (time.perf_counter() - self._checked[1]),
+        }
 
     def _check(self, val: Rows) -> bool:
         """Validate, and say whether to go on. All workers see the same figures, so they agree."""
-        goes_on = self.pace.share_done < 1
+        course, goes_on = self.course, self.pace.share_done < 1
         self.context.world.share_running_figures(self.network)
         if not torch.stack([p.sum() for p in self.network.parameters()]).isfinite().all():
             return self._diverged()
         if self.stage.stop_on == "budget":
+            self._report()
             return goes_on
 
         started, preprocessor = time.time(), self.data.preprocessor
@@ -178,19 +209,19 @@ class _StageRun:
         if not np.isfinite(predictions.values).all():
             return self._diverged()
         metric = preprocessor.schema.metric
-        score = self.history[-1][metric] = predictions.score(preprocessor.schema)[metric]
-        n_checks = len(self.history)
-        if self.best is None or merit(metric, score) > merit(metric, self.best.score):
+        score = predictions.score(preprocessor.schema)[metric]
+        course.history[-1][metric] = self._figures[metric] = score
+        if course.best is None or merit(metric, score) > merit(metric, course.best.score):
             weights = {key: tensor.clone() for key, tensor in self.network.state_dict().items()}
-            self.best = _Best(score, n_checks, predictions, weights)
-        elif goes_on and n_checks - self.best.check >= self.stage.schedule.patience:
+            course.best = Best(score, course.n_checks, predictions, weights)
+        elif goes_on and course.n_checks - course.best.check >= self.stage.schedule.patience:
             self.stopped_by, goes_on = "patience", False
-        self._report(n_checks if goes_on else None)
+        self._report(course.n_checks if goes_on else None)
         return goes_on
 
     def _diverged(self) -> bool:
-        if self.best is None:
-            raise RunError(
+        if self.course.best is None:
+            raise Diverged(
                 f"Training diverged in its {self.stage.name} stage. Lower its learning rate."
             )
         self.stopped_by = "divergence"
@@ -200,10 +231,13 @@ class _StageRun:
         return self.context.world.size == 1 and time.time() > self._reported + SECONDS_PER_REPORT
 
     def _report(self, n_checks: int | None = None) -> None:
-        self._reported = time.time()
-        best = self.best.score if self.best else None
+        self._reported, best = time.time(), self.course.best
         self.context.report(
             Progress(
-                stage=self.stage.name, share_done=self.pace.share_done, best=best, n_checks=n_checks
+                stage=self.stage.name,
+                share_done=self.pace.share_done,
+                best=best.score if best else None,
+                n_checks=n_checks,
+                figures=self._figures,
             )
         )

@@ -20,6 +20,10 @@ class AdamW:
             for p in parameters
         ]
 
+    def tensors(self) -> list[torch.Tensor]:
+        """All that it has learnt. To restore it, copy into them."""
+        return [tensor for state in self._states for tensor in state]
+
     def zero_grad(self) -> None:
         for parameter in self.parameters:
             parameter.grad = None

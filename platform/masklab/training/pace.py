@@ -20,9 +20,15 @@ class Pace:
         self._n_steps = stage.schedule.count_steps(steps_per_epoch)
         self._n_rows_to_predict = n_val + context.n_rows_after if stage.stop_on == "metric" else 0
         self._by_clock = 0.0
+        self._resumed_at = 0.0  # the share done
         self.seconds_per_prediction: float | None = None
         self.step = 0
         self.hurried = False  # whether the clock has changed the result
+
+    def resume(self, step: int, share_done: float) -> None:
+        """What is left of the schedule gets the time that is left."""
+        self.step, self._resumed_at = step, share_done
+        self._by_clock = share_done if self._context.deadline else 0.0
 
     @property
     def share_done(self) -> float:
@@ -55,6 +61,7 @@ class Pace:
         allowed = (deadline - first_time) * self._stage.time_share
         reserve = min(per_row * self._n_rows_to_predict, 0.8 * allowed)
         used = (now - first_time) / (allowed - reserve) if allowed > 0 else 1.0
-        self._by_clock = max(self._by_clock, world.mean(min(2.0, (used - SLACK) / (1 - SLACK))))
+        of_rest = world.mean(min(2.0, (used - SLACK) / (1 - SLACK)))
+        self._by_clock = max(self._by_clock, self._resumed_at + (1 - self._resumed_at) * of_rest)
         if self._by_clock > self.step / self._n_steps and self.step < self._n_steps:
             self.hurried |= self._by_clock >= 1 or self._stage.schedule.decay != "constant"

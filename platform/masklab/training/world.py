@@ -23,6 +23,7 @@ class World:
     size: int = 1
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     gpu_share: float = 1.0  # of that device, if it is a GPU
+    host: str = "127.0.0.1"  # where the other workers reach this one
 
     def wrap(self, module: nn.Module) -> nn.Module:
         if self.size == 1:

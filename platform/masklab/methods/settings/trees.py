@@ -1,5 +1,6 @@
 """The boosted trees' settings."""
 
+import math
 from typing import ClassVar
 
 from pydantic import Field
@@ -15,10 +16,18 @@ class RoundsConfig(MethodConfig):
     )
     rounds: int = Field(4000, ge=1, description="Cap on boosting rounds")
 
+    @property
+    def rounds_of_patience(self) -> float:
+        return math.inf
+
 
 class TreeConfig(RoundsConfig):
     patience: int = Field(100, ge=1, description="Rounds without a new best before stopping")
     lr: float = Field(0.05, gt=0, le=1, description="Shrinkage of each tree")
+
+    @property
+    def rounds_of_patience(self) -> float:
+        return self.patience
 
 
 class XGBoostConfig(TreeConfig):
@@ -61,3 +70,4 @@ class CatBoostConfig(TreeConfig):
     border_count: int = Field(254, ge=1, le=65_535, description="Histogram bins per column")
     one_hot_max_size: int = Field(2, ge=1, le=255, description="Above this, use target statistics")
     max_ctr_complexity: int = Field(4, ge=1, le=8, description="Columns in one target statistic")
+    max_rows: int | None = Field(None, ge=1, description="Cap on training rows, to fit one machine")
