@@ -120,10 +120,11 @@ def _finished_earlier(job: Job, placement: Placement) -> RunRecord | None:
 
 
 def _until_it_ends(job: Job, fit: Callable[[Job], RunRecord]) -> RunRecord:
-    assert job.tracking is not None
-    restarts = Restarts()
-    while restarts.allow(job.tracking, record := fit(replace(job, attempt=new_attempt()))):
+    restarts, tracking = Restarts(), job.tracking
+    assert tracking is not None
+    while restarts.allow(tracking, record := fit(job)):
         say(f"The run is interrupted, and will go on: {record.error}", "yellow")
+        job = replace(job, attempt=new_attempt())
     return record
 
 

@@ -12,7 +12,7 @@ import ray
 import torch
 from ray import cloudpickle
 
-from masklab.cluster.data import Dealer, Larder, start_readers
+from masklab.cluster.data import Dealer, Larder
 from masklab.cluster.mailbox import LEADER, Mailbox
 from masklab.cluster.placement import Placement
 from masklab.cluster.sharing import check_this_node
@@ -101,7 +101,6 @@ class Crew:
             self.start()
             self._dealer.prepare(job)
             self.call(lambda _: None)
-            start_readers(job, len(job.parts))  # last, as a new actor takes any idle process
 
     def close(self) -> None:
         if self._trainer is not None:

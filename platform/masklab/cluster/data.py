@@ -36,7 +36,7 @@ class Dealer:
 
     def prepare(self, job: Job) -> None:
         """Start the processes that the job's streams need, while its workers are starting too."""
-        start_readers(job, 1)
+        _start_ray_data(job)
         self._ahead = {job.attempt: self._share(job)}
 
     def deal(self, job: Job) -> list[dict[str, Share]]:
@@ -74,12 +74,11 @@ def _dataset(job: Job, part: str, placement: Placement, *, shuffled: bool) -> ra
     return read_shards(job.encoded.files(part), readers=readers, seed=seed)
 
 
-def start_readers(job: Job, n_readers: int) -> None:
+def _start_ray_data(job: Job) -> None:
     """Ray Data's processes start with its first work: better now, than with a worker waiting."""
     from masklab.cluster.shards import read_shards
 
-    shards = job.encoded.files("val")[-1:] * n_readers
-    read_shards(shards, readers=n_readers, seed=None).materialize()
+    read_shards(job.encoded.files("val")[-1:], readers=1, seed=None).materialize()
 
 
 def _read_once(job: Job, part: str, placement: Placement) -> list[Share]:
