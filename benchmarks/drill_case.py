@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -70,6 +71,7 @@ class Case:
     doomed: str | None = None  # words of the one trial's error that must fail
     must_resume: bool = False
     must_tell: list[str] = field(default_factory=list)
+    timers: list[threading.Timer] = field(default_factory=list)
     drivers: list["subprocess.Popen[bytes]"] = field(default_factory=list)
     finished: set[str] = field(default_factory=set)  # keys of the runs that were seen to be done
 
@@ -181,6 +183,8 @@ class Case:
         return own + list(self.processes(OF_A_SWEEP))
 
     def close(self) -> None:
+        for timer in self.timers:
+            timer.join()
         for process in (each for driver in self.drivers for each in in_session(driver.pid)):
             with suppress(psutil.Error):
                 process.kill()

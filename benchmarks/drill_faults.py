@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -47,9 +48,10 @@ def remove_node(case: Case) -> None:
     assert case.rig
     victim = case.chance.choice(case.busy_trainers())
     expect(case.rig.do("remove_node_of", victim.pid), "no node had the trainer")
-    time.sleep(case.chance.uniform(2, 8))
-    case.rig.do("add_node")
-    case.must_tell.append("is interrupted")
+    # Meanwhile, so that the sweep has not ended before a further fault.
+    case.timers.append(threading.Timer(case.chance.uniform(2, 8), case.rig.do, ["add_node"]))
+    case.timers[-1].start()
+    wait_for(lambda: "is interrupted" in case.told(), "the driver to miss the node")
 
 
 def add_node(case: Case) -> None:

@@ -42,6 +42,7 @@ def api(rig, path):
 
 def job(rig, name, *words):
     submit = [Path(sys.executable).with_name("ray"), "job", "submit", "--address", rig.dashboard]
+    submit += ["--runtime-env-json", json.dumps({"env_vars": {"MASKLAB_CHECKPOINT_SECONDS": "0"}})]
     return [*submit, "--submission-id", name, "--", "python", *map(str, words)]
 
 
@@ -78,18 +79,18 @@ def test_a_submitted_sweep_can_be_watched_and_the_leaderboard_job_ranks_it(rig, 
     words += ["--space", tmp_path / "space.yaml", *set_flags(settings | {"text_model": "hash"})]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen(job(rig, "masktab-signal", *words), env=rig.env, **pipes) as submitter:
-        wait_for(lambda: submitter.poll() is not None or has_begun(rig), "a trial")
+        wait_for(lambda: submitter.poll() is not None or has_validated(store), "a trial")
         with ExitStack() as paused:  # so that there is time to look
             for worker in named(rig, "ray::RayTrainWorker"):
                 worker.suspend()
                 paused.callback(worker.resume)
+            figures = wait_for(lambda: len(found := exported(rig)) == 4 and found, "the metrics")
             if CHROMIUM:
                 look_at_the_dashboard(rig, tmp_path)
             (run,) = api(rig, "/api/train/v2/runs/v1")["train_runs"]
             assert (run["name"][:17], run["status"]) == ("masktab-on-signal", "RUNNING")
             (status,) = run_process(command("status", "--store", store, "--json"), env=rig.env).json
             assert (status["state"], status["trials"]) == ("running", 2)
-        figures = wait_for(lambda: len(found := exported(rig)) == 4 and found, "four metrics", 60)
         log, _ = submitter.communicate(timeout=400)
     assert submitter.returncode == 0, log
     assert figures.keys() == {"loss", "validation_score", "rows_per_second", "wait_seconds"}
@@ -117,8 +118,8 @@ def named(rig, title):
     return found
 
 
-def has_begun(rig):
-    return named(rig, "ray::masktab on signal")
+def has_validated(store):
+    return any(len(run.files("")) > 1 for run in (store / "checkpoints").folders())
 
 
 def test_two_workers_on_two_nodes_match_one_though_they_hold_every_cpu(rig, tmp_path):
