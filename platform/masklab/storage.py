@@ -224,6 +224,15 @@ class Location:
         except (ValueError, KeyError, TypeError) as error:
             raise StoreError(f"{self} is damaged. Restore it or delete it.") from error
 
+    def read_if_whole(self, kind: type[D]) -> D | None:
+        """None if it is absent or damaged. An outage or a newer format is neither."""
+        try:
+            return self.read_document(kind)
+        except (StoreOutage, NewerFormat):
+            raise
+        except StoreError:
+            return None
+
     def read_documents(self, kind: type[D]) -> tuple[list[D], list[str]]:
         """Every document in this folder, and a message for each one that cannot be read."""
         documents, faults = [], []

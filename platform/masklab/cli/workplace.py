@@ -7,7 +7,7 @@ from dataclasses import replace
 from masklab.cluster.site import Site
 from masklab.data.prepared import PreparedDataset
 from masklab.outages import patience
-from masklab.runs.curves import mlflow_experiment, mlflow_uri
+from masklab.runs.curves import experiment_name, mlflow_experiment, mlflow_uri
 from masklab.runs.presence import using
 from masklab.runs.tracking import checkpoint_seconds
 from masklab.storage import Location
@@ -20,7 +20,7 @@ def check_before_work(site: Site, store: Location, dataset: str) -> None:
     if site.address:
         site.check_store(store)
     if uri := mlflow_uri():
-        mlflow_experiment(uri, f"masklab-{dataset}")
+        mlflow_experiment(uri, experiment_name(dataset))
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, Literal
 
 from masklab.config import Document
-from masklab.errors import ConfigError, MaskLabError, NewerFormat, Replaced, StoreError, StoreOutage
+from masklab.errors import ConfigError, MaskLabError, Replaced, StoreError
 from masklab.runs.presence import SILENT_SECONDS, Process, every
 from masklab.storage import Location
 
@@ -59,14 +59,8 @@ def driver_file(store: Location, sweep: str, attempt: str, ending: str = "json")
 
 def drivers_of(store: Location, sweep: str) -> list[Driver]:
     """From old to new. A damaged file tells of no result, so it is passed over."""
-    drivers = []
-    for file in (store / "drivers").files(".json"):
-        try:
-            drivers += [file.read_document(Driver)] if file.name.startswith(f"{sweep}.") else []
-        except (StoreOutage, NewerFormat):
-            raise
-        except StoreError:
-            continue
+    files = [f for f in (store / "drivers").files(".json") if f.name.startswith(f"{sweep}.")]
+    drivers = [driver for file in files if (driver := file.read_if_whole(Driver))]
     return sorted(drivers, key=lambda driver: driver.serial)
 
 

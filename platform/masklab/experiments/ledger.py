@@ -89,10 +89,8 @@ def has_its_model(store: Location, record: RunRecord) -> bool:
 
 
 def _read(file: Location, kind: type[D]) -> D | None:
-    try:
-        return file.read_document(kind) if file.exists() else None
-    except (StoreOutage, NewerFormat):
-        raise
-    except StoreError:
-        log.warning("%s is damaged, so its run is done again.", file)
+    if not file.exists():
         return None
+    if (document := file.read_if_whole(kind)) is None:
+        log.warning("%s is damaged, so its run is done again.", file)
+    return document

@@ -6,7 +6,6 @@ from typing import Any
 
 from masklab.config import digest
 from masklab.data.prepared import PreparedDataset
-from masklab.errors import NewerFormat, StoreError, StoreOutage
 from masklab.experiments.lease import Bound, drivers_of
 from masklab.experiments.ledger import choose_ledger, has_its_model, may_do_better
 from masklab.experiments.results import SweepResult
@@ -69,12 +68,8 @@ class Request:
         last = None if self.fresh else choose_ledger(drivers_of(store, self.sweep_id), self.bound)
         if not last or (last.state, last.ask, last.bound) != ("finished", self.ask, self.bound):
             return None
-        try:
-            file = store / "results" / f"{last.sweep}.{last.attempt}.json"
-            result = file.read_document(SweepResult)
-        except (StoreOutage, NewerFormat):
-            raise
-        except StoreError:  # its ledger gives it again
+        file = store / "results" / f"{last.sweep}.{last.attempt}.json"
+        if (result := file.read_if_whole(SweepResult)) is None:  # its ledger gives it again
             return None
         ends = [(trial.status, trial.stopped_by) for trial in result.trials if trial.run]
         ends += [(final.record.status, final.record.stopped_by) for final in result.finals]

@@ -123,6 +123,10 @@ class MLflow:
             _mlflow_client(self._uri).set_terminated(self._run, status)
 
 
+def experiment_name(dataset: str) -> str:
+    return f"masklab-{dataset}"
+
+
 def mlflow_uri() -> str | None:
     return os.environ.get("MASKLAB_MLFLOW") or None
 

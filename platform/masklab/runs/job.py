@@ -18,6 +18,7 @@ from masklab.errors import (
     first_line,
 )
 from masklab.methods.base import Method
+from masklab.runs.curves import experiment_name
 from masklab.runs.spec import RunRecord, RunSpec, Status, new_attempt, record_file, run_id
 from masklab.runs.tracking import Tracking
 
@@ -52,7 +53,7 @@ class Job:
             title=f"{name} on {split_label(dataset)}, {role}",
             checkpoints=dataset.store / "checkpoints" / f"{run}.{lineage}",
             curves=dataset.store / "tensorboard" / table / name / f"{slug(role)}-{run}",
-            experiment=f"masklab-{dataset.info.name}",
+            experiment=experiment_name(dataset.info.name),
         )
         return replace(self, tracking=tracking)
 
