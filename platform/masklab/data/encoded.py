@@ -19,6 +19,7 @@ __all__ = ["Arrays", "Encoded", "encode", "from_arrow", "join", "to_arrow"]
 ENCODING_VERSION = 2  # raise it when the same settings would give other arrays
 PARTS = ("train", "val")
 POOLED = "pooled"  # a further part, if rows lack a target: those and the training rows, without y
+UNLABELLED = "train-unlabelled"  # a further part: the training rows alone, without y
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,21 @@ class Encoded:
     def read(self, part: str, max_rows: int | None = None) -> Arrays:
         """The first rows of "train" are a fair sample, as they are shuffled."""
         return join(map(from_arrow, self._tables(part, max_rows)))
+
+    def labelled_part(self, n_rows: int) -> str:
+        """Make a part of the first training rows, so that fewer labels are a subset of more."""
+        return self._derive(f"train-{n_rows}", self._tables("train", n_rows))
+
+    def unlabelled_part(self) -> str:
+        tables = (table.drop_columns("y") for table in self._tables("train", None))
+        return self._derive(UNLABELLED, tables)
+
+    def _derive(self, part: str, tables: Iterator[pa.Table]) -> str:
+        if not (commit := self.folder / part / "done").exists():
+            for index, table in enumerate(tables):
+                (self.folder / part / f"{index:05}.parquet").write_table(table)
+            commit.write_bytes(b"")
+        return part
 
     def _tables(self, part: str, n_left: int | None) -> Iterator[pa.Table]:
         for file in self.files(part):

@@ -103,11 +103,8 @@ class Preprocessor:
         num = np.empty((len(schema.numeric), len(rows)), dtype=np.float32)
         for index, name in enumerate(schema.numeric):
             values = rows[name].to_numpy().astype(np.float64)
-            knots = self.arrays.get(f"knots/{index}")
-            scaled = values if knots is None else np.interp(values, knots[0], knots[1])
-            num[index] = np.where(
-                np.isfinite(values), scaled.clip(-_FLOAT32_MAX, _FLOAT32_MAX), np.nan
-            )
+            scaled = self.scale_column(index, values).clip(-_FLOAT32_MAX, _FLOAT32_MAX)
+            num[index] = np.where(np.isfinite(values), scaled, np.nan)
         cat = np.empty((len(schema.categorical), len(rows)), dtype=np.int32)
         for index, name in enumerate(schema.categorical):
             found = _positions(rows[name], self._vocabularies[index]) + 1
@@ -126,6 +123,15 @@ class Preprocessor:
         if time in rows.column_names and pa.types.is_primitive(rows[time].type):
             arrays["time"] = rows[time].to_numpy().astype(np.float64)
         return arrays
+
+    def scale_column(self, index: int, values: np.ndarray) -> np.ndarray:
+        knots = self.arrays.get(f"knots/{index}")
+        return values if knots is None else np.interp(values, knots[0], knots[1])
+
+    def unscale_column(self, index: int, scaled: np.ndarray) -> np.ndarray:
+        """Back to a numeric column's own units."""
+        knots = self.arrays.get(f"knots/{index}")
+        return scaled if knots is None else np.interp(scaled, knots[1], knots[0])
 
     def unscale(self, y: np.ndarray) -> np.ndarray:
         """Undo a regression target's standardisation. Classes and probabilities pass through."""

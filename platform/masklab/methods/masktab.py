@@ -1,19 +1,35 @@
 """MaskTab: Masked Tabular Data Modeling for Learning with Missing Features."""
 
+from dataclasses import replace
 from functools import partial
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from masklab.data.preprocessing import Encoding, Preprocessor
-from masklab.data.rows import Batch
+from masklab.data.rows import Batch, Rows
+from masklab.methods.imputers.constant import ConstantImputer, Imputer
+from masklab.methods.imputers.remasker import ReMasker
 from masklab.methods.neural import NeuralMethod
 from masklab.methods.settings.nets import MaskTabConfig as MaskTabConfig
 from masklab.nn.blocks import SwiGLUBlock, run_blocks
 from masklab.nn.embeddings import CellEmbedding
 from masklab.nn.masking import simulate_missing
 from masklab.training.stage import Losses, Network, Stage, in_pieces, mean_over_rows
-from masklab.training.world import Draws
+from masklab.training.world import Draws, World
+
+REMASKER_LR = 3e-3
+
+
+def _imputer(config: MaskTabConfig, preprocessor: Preprocessor) -> Imputer | None:
+    if config.imputation == "hyperimpute":
+        from masklab.methods.imputers.hyperimpute import HyperImpute  # it loads LightGBM
+
+        return HyperImpute(preprocessor)
+    if config.imputation == "remasker":
+        return ReMasker(preprocessor, config.remasker_blocks)
+    return None if config.imputation == "mask" else ConstantImputer(preprocessor, config.imputation)
 
 
 class MaskTabNetwork(Network):
@@ -38,10 +54,25 @@ class MaskTabNetwork(Network):
         self.task_head = nn.Linear(d_token, self.d_output)
         choices = {"last": [n_blocks - 1], "first": [0], "all": list(range(n_blocks)), "none": []}
         self.masked_blocks = choices[config.masked_attention]
+        self.imputer = _imputer(config, preprocessor)
+
+    def attach(self, train: Rows, world: World) -> None:
+        if self.imputer:
+            self.imputer.fit(train, world)
+
+    @torch.no_grad()
+    def filled(self, batch: Batch) -> Tensor:
+        assert self.imputer is not None
+        return self.imputer(batch) if batch.features is None else batch.features
 
     def encode(self, batch: Batch, missing: Tensor) -> Tensor:
         """The paper's H (B, C, D), with the cells in `missing` unseen."""
-        tokens = self.embedding(batch.num, batch.cat, missing)
+        if self.imputer:  # real gaps get its values, and only simulated ones the mask vector
+            cells, n_numeric = self.filled(batch), batch.num.shape[1]
+            num, cat = cells[:, :n_numeric], cells[:, n_numeric:].long()
+            tokens = self.embedding(num, cat, missing & ~batch.missing)
+        else:
+            tokens = self.embedding(batch.num, batch.cat, missing)
         return self.norm(run_blocks(self.blocks, tokens, missing, self.masked_blocks))
 
     def task_output(self, tokens: Tensor) -> Tensor:
@@ -51,6 +82,8 @@ class MaskTabNetwork(Network):
         return self.task_output(self.encode(batch, batch.missing))
 
     def forward_in_pieces(self, batch: Batch) -> Tensor:
+        if self.imputer:
+            batch = replace(batch, features=self.filled(batch))
         with self.embedding.tables_kept(len(batch)):
             return in_pieces(self, batch, widest=self.widest)
 
@@ -71,7 +104,24 @@ class MaskTab(NeuralMethod[MaskTabConfig]):
 
     def stages(self) -> list[Stage]:
         config = self.config
-        stage = partial(Stage, schedule=config.schedule(), rowwise=self.is_built_in)
+        if config.imputation != "remasker":
+            return self._own_stages()
+        schedule = config.schedule(lr=REMASKER_LR, epochs=config.remasker_epochs)
+        imputer = Stage(
+            name="remasker",
+            loss=lambda network, batch, draws: network.imputer.loss(batch, draws),
+            trains=("imputer",),
+            schedule=replace(schedule, decay="cosine"),
+            stop_on="budget",
+            time_share=0.4,
+            rowwise=self.is_built_in,
+        )
+        return [imputer, *self._own_stages()]
+
+    def _own_stages(self) -> list[Stage]:
+        config = self.config
+        filled = None if config.imputation == "mask" else MaskTabNetwork.filled
+        stage = partial(Stage, schedule=config.schedule(), rowwise=self.is_built_in, frozen=filled)
         body, heads = ("embedding", "blocks", "norm"), ("numeric_head", "categorical_head")
         if config.objective == "joint":
             trains = (*body, *heads, "task_head")

@@ -33,7 +33,10 @@ class Autoencoder(nn.Module):
         self.positions = nn.Parameter(
             torch.empty(n_columns, config.d_token - 1).uniform_(-0.05, 0.05)
         )
-        self.mask_token = nn.Parameter(torch.zeros(1))
+        is_shared = config.mask_token != "per_column"
+        self.mask_token = nn.Parameter(torch.zeros(1 if is_shared else n_columns))
+        self.encodes_masks = config.mask_token == "through_encoder"
+        self.averages = config.pooling == "mean"
         self.encoder = config.blocks(config.n_encoder_blocks)
         self.decoder = config.blocks(config.n_decoder_blocks)
         # Differs from paper: one map for each token, as in the authors' code, not one over all.
@@ -44,16 +47,22 @@ class Autoencoder(nn.Module):
         return torch.cat([values[..., None], F.embedding(columns, self.positions)], dim=-1)
 
     def encode(self, x: Tensor) -> Tensor:
-        """The representation (B, C x D) of whole rows: flattened, not averaged."""
+        """The representation of whole rows: flattened (B, C x D), unless it is averaged."""
         columns = torch.arange(x.shape[1], device=x.device).expand_as(x)
-        return self.encoder(self.tokens(x, columns)).flatten(1)
+        encoded = self.encoder(self.tokens(x, columns))
+        return encoded.mean(dim=1) if self.averages else encoded.flatten(1)
 
     def forward(self, visible: Tensor, order: Tensor) -> Tensor:
         """Eq. 1: all columns in `order` (B, C), from the values (B, K) of its first K."""
         shown, masked = order[:, : visible.shape[1]], order[:, visible.shape[1] :]
-        encoded = self.encoder(self.tokens(visible, shown))
-        blanks = self.tokens(self.mask_token.expand(masked.shape), masked)
-        return self.project(self.decoder(torch.cat([encoded, blanks], dim=1)))[..., 0]
+        mask = self.mask_token
+        masks = mask[masked] if len(mask) > 1 else mask.expand(masked.shape)
+        tokens, blanks = self.tokens(visible, shown), self.tokens(masks, masked)
+        if self.encodes_masks:
+            encoded = self.encoder(torch.cat([tokens, blanks], dim=1))
+        else:
+            encoded = torch.cat([self.encoder(tokens), blanks], dim=1)
+        return self.project(self.decoder(encoded))[..., 0]
 
 
 class MetNetwork(Network):
@@ -63,7 +72,7 @@ class MetNetwork(Network):
     def __init__(self, config: MetConfig, preprocessor: Preprocessor) -> None:
         super().__init__(preprocessor.schema)
         n_columns = len(preprocessor.schema.features)
-        d_features = n_columns * config.d_token
+        d_features = config.d_token * (1 if config.pooling == "mean" else n_columns)
         self.widest = max(
             3 * config.n_heads * (config.d_attention or config.d_token), config.d_hidden
         )

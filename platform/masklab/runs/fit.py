@@ -162,9 +162,15 @@ def fit(
         wait_seconds=wait_seconds,
         predict_seconds=outcome.predict_seconds,
         diagnostics={key: x for key, x in outcome.diagnostics.items() if np.isfinite(x)},
-        sample=method.sample_note(data.n_train),
+        sample=", ".join(filter(None, [_label_note(job), method.sample_note(data.n_train)]))
+        or None,
         **for_record(),
     )
+
+
+def _label_note(job: Job) -> str | None:
+    n_rows = job.dataset.rows["train"]
+    return f"had {job.n_labelled:,} of {n_rows:,} labels" if job.n_labelled < n_rows else None
 
 
 def _checkpoints(job: Job, world: World) -> Checkpoints | None:
@@ -191,7 +197,7 @@ def tuning_data(job: Job, train: Rows, val: Rows, pooled: Rows | None = None) ->
         preprocessor=Preprocessor.load(job.encoded.folder),
         train=train,
         val=val,
-        n_train=n_rows["train"],
+        n_train=job.n_labelled,
         n_val=n_rows["val"],
         unlabelled=pooled,
         n_unlabelled=n_rows["train"] + n_rows["unlabelled"] if pooled else 0,
@@ -202,4 +208,4 @@ def tuning_data(job: Job, train: Rows, val: Rows, pooled: Rows | None = None) ->
 def _rows_in_memory(
     encoded: Encoded, parts: tuple[str, ...], max_rows: int | None = None
 ) -> tuple[Rows, ...]:
-    return tuple(MemoryRows(encoded.read(p, max_rows if p == "train" else None)) for p in parts)
+    return tuple(MemoryRows(encoded.read(p, max_rows if p == parts[0] else None)) for p in parts)

@@ -41,6 +41,12 @@ class Job:
     tracking: Tracking | None = None
 
     @property
+    def n_labelled(self) -> int:
+        """The training rows that keep their label."""
+        n_rows = self.dataset.rows["train"]
+        return min(n_rows, max(2, round(self.spec.config.get("label_fraction", 1) * n_rows)))
+
+    @property
     def title(self) -> str:
         plain = f"{self.spec.method} on {split_label(self.dataset)}"
         return self.tracking.title if self.tracking else plain
@@ -130,7 +136,7 @@ def make_job(dataset: PreparedDataset, method: Method[Any], *, seed: int, thread
         seed=seed,
     )
     pools = method.uses_unlabelled and dataset.rows["unlabelled"]
-    return Job(
+    job = Job(
         spec=spec,
         dataset=dataset,
         encoded=encode(dataset, method.encoding()),
@@ -138,3 +144,9 @@ def make_job(dataset: PreparedDataset, method: Method[Any], *, seed: int, thread
         threads=threads,
         max_rows=method.max_rows,
     )
+    if job.n_labelled == dataset.rows["train"]:
+        return job
+    parts = (job.encoded.labelled_part(job.n_labelled), *job.parts[1:])
+    if method.uses_unlabelled and not pools:
+        parts += (job.encoded.unlabelled_part(),)
+    return replace(job, parts=parts)

@@ -10,3 +10,6 @@ class MethodConfig(Settings):
         3, ge=1, description="Training rows that a category needs for its own code"
     )
     max_categories: int = Field(10_000, ge=1, description="Codes per column; the commonest win")
+    label_fraction: float = Field(
+        1.0, gt=0, le=1, description="Share of training rows that keep their label"
+    )

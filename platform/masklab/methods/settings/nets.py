@@ -71,6 +71,11 @@ class MaskTabConfig(NetConfig):
     )
     pretrain_epochs: int = Field(20, ge=1, description="Of pretrain_then_task's first stage")
     use_unlabelled: bool = Field(True, description="Pretrain on rows without a target too")
+    imputation: Literal["mask", "zero", "mean", "mode", "hyperimpute", "remasker"] = Field(
+        "mask", description="Of real gaps: mask, zero, mean, mode, hyperimpute or remasker"
+    )
+    remasker_epochs: int = Field(100, ge=1, description="Of that imputer's own training")
+    remasker_blocks: int = Field(4, ge=1, description="In its encoder")
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -107,6 +112,12 @@ class MetConfig(NetConfig):
     head_width: int = Field(256, ge=1, description="Their width")
     head_dropout: float = Field(0.0, ge=0, lt=1, description="After each of them")
     standardize_features: bool = Field(True, description="Scale the encoder's output for the head")
+    pooling: Literal["flatten", "mean"] = Field(
+        "flatten", description="Of the encoder's tokens for the head: flatten or mean"
+    )
+    mask_token: Literal["shared", "per_column", "through_encoder"] = Field(
+        "shared", description="shared, per_column or through_encoder"
+    )
 
     def blocks(self, n_blocks: int) -> "nn.Sequential":
         from masklab.nn.blocks import Blocks, PostNormBlock
