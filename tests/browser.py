@@ -21,6 +21,7 @@ FLAGS = [
 class Page:
     def __init__(self, process):
         self._process, self._ids, self._rest, self._session = process, itertools.count(1), b"", {}
+        self.events = []  # those that came before the latest answer
         target = self.send("Target.createTarget", url="about:blank")["targetId"]
         self._session = self.send("Target.attachToTarget", targetId=target, flatten=True)
 
@@ -35,6 +36,7 @@ class Page:
             line, _, self._rest = self._rest.partition(b"\0")
             if (answer := json.loads(line)).get("id") == message["id"]:
                 return answer["result"]
+            self.events.append(answer)
 
     def evaluate(self, script):
         return self.send("Runtime.evaluate", expression=script)["result"].get("value")

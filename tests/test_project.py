@@ -12,12 +12,12 @@ from support import ROOT, environment, run_process
 PACKAGE = ROOT / "platform" / "masklab"
 LAUNCHER_FILES = ("cluster.yaml", "deploy/own-machines.yaml")
 LAYERS = [
-    {"errors", "config", "outages", "storage", "metrics"},
+    {"errors", "config", "outages", "storage", "metrics", "stats"},
     {"data"},
     {"nn", "training"},
     {"methods"},
     {"runs"},
-    {"experiments", "report"},
+    {"experiments", "studies", "report"},
     {"testing"},
     {"cluster"},
     {"cli", "__main__", "__init__"},
@@ -65,7 +65,7 @@ def test_a_net_trains_with_ray_optuna_and_the_trees_blocked(dataset):
 
 
 def test_each_job_is_its_command():
-    for job in ("prepare", "describe", "train", "sweep", "leaderboard", "compare"):
+    for job in ("prepare", "describe", "train", "sweep", "leaderboard", "compare", "study"):
         ended = run_process([sys.executable, ROOT / "jobs" / f"{job}.py", "--help"])
         assert ended.out.startswith(f"Usage: masklab {job} ")
 

@@ -23,7 +23,8 @@ TABLES = {"numpy", "pyarrow", "pandas"}
         ("list runs", "catboost", TABLES),
         ("list settings met", "adv_steps", TABLES),
         ("describe synthetic", "Ranked by", {"psutil"}),
-        ("leaderboard --out out", "lightgbm", {"pandas"}),
+        ("list studies", "mask-grid", TABLES),
+        ("leaderboard --out out", "lightgbm", {"scipy.stats"}),
     ],
 )
 def test_a_reading_command_imports_nothing_heavy(tmp_path, line, shown, unwanted):

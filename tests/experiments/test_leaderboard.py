@@ -2,8 +2,6 @@
 
 import csv
 import itertools
-import os
-import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -18,7 +16,7 @@ from masklab.experiments.results import Final, SweepResult
 from masklab.report.files import write_report
 from masklab.runs.spec import RunRecord, RunSpec
 from masklab.storage import Location
-from support import run_process, signal_frame, store_frame, write_tabred
+from support import signal_frame, store_frame, write_tabred
 
 _clock = itertools.count()
 
@@ -173,26 +171,3 @@ def test_partial_is_said_wherever_the_dataset_is_shown(report, masklab):
     for text in (markdown, (report / "index.html").read_text(), *shown):
         assert "homecredit (partial)" in text
     assert masklab("leaderboard", "--json").json["datasets"]["homecredit"]["origin"] == "partial"
-
-
-def test_the_page_opens_in_a_browser_and_text_stays_text(report, tmp_path):
-    browser = (
-        shutil.which("chromium")
-        or shutil.which("chromium-browser")
-        or shutil.which("google-chrome")
-    )
-    if not browser:
-        pytest.skip("no Chromium on PATH")
-    flags = [
-        *("--headless", "--disable-gpu", "--no-first-run", "--disable-background-networking"),
-        *("--disable-component-update", "--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND"),
-        f"--user-data-dir={tmp_path / 'profile'}",
-        *(["--no-sandbox"] if os.geteuid() == 0 else []),
-    ]
-    page = run_process(
-        [browser, *flags, "--dump-dom", (report / "index.html").as_uri()], timeout=90
-    ).out
-    assert "<title>masklab leaderboard</title>" in page
-    assert "&lt;script&gt;" in page
-    assert page.count("<circle") == 2
-    assert '<td class="figure">0.8500</td>' in page

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from typer import Argument, Context, Option
 
 from masklab.cli import options as flag
+from masklab.cli.evidence import leaderboard, study
 from masklab.cli.operations import grid, head, status, storage
 
 DEFAULT_METHODS = "masktab,met,xgboost,lightgbm,catboost"
@@ -56,8 +57,10 @@ def compare(
     search_minutes: flag.SearchMinutes = None,
     protocol: flag.Protocol = None,
     fresh: flag.Fresh = False,
+    metric: flag.Metric = None,
+    reference: flag.Reference = None,
 ) -> None:
-    """Tune every method for an equal time, and rank them.
+    """Tune every method for an equal time, and give the verdict.
 
     Without --minutes, --search-minutes or --protocol, the bound suits the table's size.
 
@@ -83,6 +86,8 @@ def compare(
             gpus=gpus,
             split=split,
         ),
+        metric=metric,
+        reference=reference,
         out=out,
         store=store,
         as_json=as_json,
@@ -208,7 +213,7 @@ def sweep(
     name: Annotated[
         str | None, Option("--name", metavar="NAME", help="Give it a leaderboard row of its own.")
     ] = None,
-    no_test: Annotated[bool, Option("--no-test", help="Never open the test rows.")] = False,
+    no_test: flag.NoTest = False,
     store: flag.Store = None,
     as_json: flag.Json = False,
     split: flag.Split = None,
@@ -244,21 +249,6 @@ def sweep(
     sweeps.sweep(method, dataset, ask, store=store, as_json=as_json)
 
 
-def leaderboard(
-    datasets: Annotated[
-        list[str] | None, Argument(metavar="[DATASET]...", help="Else all.")
-    ] = None,
-    out: flag.Out = None,
-    store: flag.Store = None,
-    as_json: flag.Json = False,
-    split: flag.Split = None,
-) -> None:
-    """Rank the finished sweeps."""
-    from masklab.cli import listings
-
-    listings.leaderboard(datasets or [], split=split, out=out, store=store, as_json=as_json)
-
-
 def list_(
     what: Annotated[Literal["methods", "datasets", "studies", "runs", "settings"], Argument()],
     method: Annotated[
@@ -267,7 +257,7 @@ def list_(
     store: flag.Store = None,
     as_json: flag.Json = False,
 ) -> None:
-    """List methods, datasets, runs or a method's settings."""
+    """List methods, datasets, studies, runs or a method's settings."""
     from masklab.cli import listings
 
     listings.show_list(what, method, store=store, as_json=as_json)
@@ -276,7 +266,7 @@ def list_(
 COMMANDS: dict[str, Callable[..., None]] = {
     command.__name__.rstrip("_"): command
     for command in (
-        *(compare, prepare, describe, train, sweep, leaderboard, list_),
+        *(compare, prepare, describe, train, sweep, leaderboard, study, list_),
         *(status, storage, grid, head),
     )
 }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
@@ -15,6 +15,7 @@ from masklab.data.catalog import AnyDraft
 from masklab.data.pool import Pool
 from masklab.data.prepared import PreparedDataset, stored_datasets
 from masklab.data.schema import TableOptions
+from masklab.experiments.commands import note_preparation
 from masklab.storage import Location, open_store
 
 if TYPE_CHECKING:
@@ -73,10 +74,15 @@ def preprocess(
             encode(dataset, encoding, pool)
 
 
-def write_dataset(store: Location, draft: AnyDraft, site: Site | None = None) -> PreparedDataset:
+def write_dataset(
+    store: Location, draft: AnyDraft, site: Site | None = None, *, words: Sequence[str] = ()
+) -> PreparedDataset:
+    """`words` are the flags with which `prepare` would read it."""
     earlier = [d.info.fingerprint for d in stored_datasets(store) if d.info.name == draft.name]
     with _preparing(draft.name, site) as callbacks:
         dataset = catalog.write(store, draft, **callbacks)
+    if words:
+        note_preparation(dataset, words)
     if earlier not in ([], [dataset.info.fingerprint]):
         say(
             f"Note: {draft.name} named another table until now. Its results are kept, and show "
@@ -109,7 +115,8 @@ def prepare(
 ) -> None:
     location = open_store(store)
     say(f"Preparing {name}{f' from {source}' if source else ''} into {location}.")
-    dataset = write_dataset(location, read_dataset(location, name, source, options))
+    words = ["--from", source, *options.words()] if source else []
+    dataset = write_dataset(location, read_dataset(location, name, source, options), words=words)
     dataset = catalog.select(dataset, options.split)
     description = profile.describe(dataset)
     if as_json:

@@ -6,19 +6,40 @@ from typing import Any
 from masklab.cli.console import say, show, show_json, show_table
 from masklab.errors import ConfigError
 from masklab.methods import find_settings, method_summaries
-from masklab.report.tables import all_tables, duration_text, is_figure, legend, scores_text
+from masklab.report.tables import (
+    TextTable,
+    all_tables,
+    duration_text,
+    legend,
+    scores_text,
+)
 
 Listing = tuple[list[dict[str, Any]], list[str], list[list[str]]]  # as JSON; as a header and rows
 
 
+def show_text_table(table: TextTable) -> None:
+    show(f"\n{table.title}: {table.subtitle}", "bold")
+    if table.rows:
+        show_table(table.header, table.rows, figures=table.figures)
+    for note in table.notes:
+        show(note, "yellow")
+
+
 def leaderboard(
-    names: list[str], *, split: str | None = None, out: str | None, store: str | None, as_json: bool
+    names: list[str],
+    *,
+    split: str | None = None,
+    metric: str | None = None,
+    reference: str | None = None,
+    out: str | None,
+    store: str | None,
+    as_json: bool,
 ) -> None:
     from masklab.experiments.leaderboard import build_leaderboard
     from masklab.storage import Location, check_folder, open_store
 
     location = open_store(store)
-    ranking = build_leaderboard(location, names, split)
+    ranking = build_leaderboard(location, names, split, metric=metric, reference=reference)
     if out:
         from masklab.report.files import write_report
 
@@ -31,15 +52,14 @@ def leaderboard(
         show(" ".join([*ranking.notes, f"{location} has no finished sweeps{advice}"]))
     else:
         for table in all_tables(ranking):
-            show(f"\n{table.title}: {table.subtitle}", "bold")
-            if table.rows:
-                show_table(table.header, table.rows, figures=filter(is_figure, table.header))
-            for note in table.notes:
-                show(note, "yellow")
+            show_text_table(table)
         show()
         for note in ranking.notes:
             show(note, "yellow")
         show(legend(ranking), "dim")
+        for board in ranking.datasets.values():
+            if board.verdict:
+                show(f"\nOn {board.label}: {board.verdict.headline}", "bold")
     if out:
         say(f"Report: {folder / 'index.html'}")
 
@@ -52,7 +72,7 @@ def show_list(what: str, method: str | None, *, store: str | None, as_json: bool
     elif what in ("datasets", "runs"):
         entries, header, rows = (_datasets if what == "datasets" else _runs)(store)
     else:
-        entries, header, rows = _methods() if what == "methods" else ([], [], [])
+        entries, header, rows = _methods() if what == "methods" else _studies()
     if as_json:
         show_json(entries)
     elif rows:
@@ -64,6 +84,15 @@ def show_list(what: str, method: str | None, *, store: str | None, as_json: bool
 def _methods() -> Listing:
     entries = [{"name": name, "summary": line} for name, line in method_summaries().items()]
     return entries, ["Method", "What it is"], [list(entry.values()) for entry in entries]
+
+
+def _studies() -> Listing:
+    from masklab.studies.declared import shipped_studies
+
+    studies = shipped_studies().values()
+    entries = [study.model_dump(include={"name", "paper", "about"}) for study in studies]
+    rows = [[study.name, study.paper or "", study.about] for study in studies]
+    return entries, ["Study", "Paper", "What it asks"], rows
 
 
 def _settings(name: str) -> Listing:

@@ -25,9 +25,30 @@ Json = Annotated[bool, Option("--json", help="Print the result as one JSON docum
 Out = Annotated[
     str | None,
     Option(
-        "--out", metavar="DIR", help="Write index.html, leaderboard.csv and leaderboard.md here."
+        "--out",
+        metavar="DIR",
+        help="Write the report here: index.html, and its tables as CSV, Markdown and LaTeX.",
     ),
 ]
+Metric = Annotated[
+    str | None,
+    Option(
+        "--metric",
+        metavar="NAME",
+        help="Judge by logloss, pr_auc, gini, ks, brier, macro_f1, mae or r2. "
+        "Else auc, accuracy or rmse.",
+    ),
+]
+Reference = Annotated[
+    str | None,
+    Option(
+        "--reference",
+        metavar="METHOD_OR_FILE",
+        help="Judge against this method, or a file of your model's scores. "
+        "Else the GBDT that is best on validation.",
+    ),
+]
+NoTest = Annotated[bool, Option("--no-test", help="Never open the test rows.")]
 Set = Annotated[
     list[str] | None,
     Option(

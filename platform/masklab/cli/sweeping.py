@@ -54,6 +54,26 @@ class Ask:
     def n_seeds(self) -> int:
         return self.seeds or (PROTOCOLS[self.protocol].seeds if self.protocol else DEFAULT_SEEDS)
 
+    def flags(self, settings: dict[str, Any]) -> tuple[str, ...]:
+        """As `sweep` takes them, for a method that was dealt these settings."""
+        names = (
+            "trials",
+            "minutes",
+            "search_minutes",
+            "protocol",
+            "space",
+            "name",
+            "workers",
+            "gpus",
+        )
+        given = [(name, getattr(self, name)) for name in names if getattr(self, name) is not None]
+        given += [("set", f"{k}={'null' if v is None else v}") for k, v in settings.items()]
+        return tuple(
+            word
+            for name, x in [*given, ("seeds", self.n_seeds)]
+            for word in (f"--{name.replace('_', '-')}", f"{x:.6g}" if type(x) is float else str(x))
+        )
+
 
 def run_sweeps(
     settings: Settings,
@@ -120,7 +140,12 @@ def run_sweeps(
             share = duration_text(60 * minutes / len(plan))
             say(f"Time bound: {minutes:g} minutes, {share} for each method. --minutes changes it.")
         share_each = minutes and minutes / len(plan)
-        plan = [(replace(r, minutes=share_each, minutes_asked=share_each), p) for r, p in plan]
+        alone = replace(ask, minutes=share_each)
+        plan = [
+            (replace(r, minutes=share_each, minutes_asked=share_each, flags=flags), placement)
+            for r, placement in plan
+            for flags in [alone.flags(settings[r.method])]
+        ]
         results: list[Combined | MaskLabError | None] = [_stored(r, folds) for r, _ in plan]
         if left := [turn for turn, result in zip(plan, results, strict=True) if result is None]:
             with site.ray(dataset.store, [place for _, place in left]) as (scratch, dashboard):

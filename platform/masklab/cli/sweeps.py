@@ -17,8 +17,12 @@ from masklab.data.prepared import PreparedDataset, find_dataset
 from masklab.data.schema import TableOptions
 from masklab.errors import ConfigError, DataError, MaskLabError, RunError, suggest
 from masklab.experiments.folds import Combined
-from masklab.methods import METHODS, find_method, method_summaries
+from masklab.experiments.heldout import HeldOut
+from masklab.experiments.reference import check_reference, read_reference
+from masklab.experiments.results import SweepResult
+from masklab.methods import METHODS, RESERVED, find_method, method_summaries
 from masklab.methods.base import Method
+from masklab.metrics import METRICS, find_metric, unfit_metric
 from masklab.report.tables import duration_text, score_text, scores_text, spread_text
 from masklab.runs.fit import split_label
 from masklab.runs.spec import model_folder
@@ -32,7 +36,7 @@ def sweep(
     method = find_method(method_name)
     if ask.name is not None:
         check_name(ask.name, of="sweep")
-        if ask.name != method.name and ask.name in (*method_summaries(), "best", "ensemble"):
+        if ask.name != method.name and ask.name in (*method_summaries(), *RESERVED[1:]):
             raise ConfigError(f"--name {ask.name} would pass for another method. Choose another.")
     catalog.check_available(location, name, ask.split)
     settings = {method: parse_assignments(ask.settings)}
@@ -121,6 +125,8 @@ def compare(
     out: str | None,
     store: str | None,
     as_json: bool,
+    metric: str | None = None,
+    reference: str | None = None,
 ) -> None:
     location = open_store(store)
     names = [name.strip() for name in methods.split(",") if name.strip()]
@@ -129,6 +135,7 @@ def compare(
     if not names:
         raise ConfigError(f"--methods is empty. {suggest('', METHODS)}")
     settings = _deal(parse_assignments(ask.settings), [find_method(name) for name in names])
+    metric = metric and find_metric(metric)
     if out:
         check_folder(Location.parse(out), flag="--out")
     # --split chooses among a dataset's splits, and says nothing of how to read a table.
@@ -138,7 +145,8 @@ def compare(
     if source:
         name = catalog.name_for_file(source)
         draft = read_dataset(location, name, source, replace(options, split=ask.split))
-        get_dataset = partial(_write_draft, location, draft, ask.split)
+        words = ["--from", source, *options.words()]
+        get_dataset = partial(_write_draft, location, draft, words, ask.split)
     else:
         catalog.check_available(location, name, ask.split)
         if flags := options.flags():
@@ -148,21 +156,54 @@ def compare(
             )
         get_dataset = partial(open_dataset, location, name, ask.split)
 
+    def get_checked(site: Site) -> PreparedDataset:
+        _check_verdict(dataset := get_dataset(site), ask, names, metric, reference)
+        return dataset
+
     _, results = run_sweeps(
-        settings, name, get_dataset, replace(ask, always_bounded=True), location
+        settings, name, get_checked, replace(ask, always_bounded=True), location
     )
     errors = [result for result in results if isinstance(result, MaskLabError)]
     if len(errors) == len(results):
         raise errors[0]
-    leaderboard([name], split=ask.split, out=out, store=store, as_json=as_json)
+    failed = [m.name for m, r in zip(settings, results, strict=True) if isinstance(r, MaskLabError)]
+    leaderboard(
+        [name],
+        split=ask.split,
+        metric=metric,
+        reference=None if reference in failed else reference,
+        out=out,
+        store=store,
+        as_json=as_json,
+    )
     if errors:
         raise RunError(f"{len(errors)} of {len(results)} methods gave no result. {errors[0]}")
 
 
+def _check_verdict(
+    dataset: PreparedDataset,
+    ask: Ask,
+    methods: list[str],
+    metric: str | None,
+    reference: str | None,
+) -> None:
+    """Refuse now what would else be refused once all the sweeps have run."""
+    if metric and dataset.schema.task not in METRICS[metric].tasks:
+        raise unfit_metric(metric, dataset.schema.task, dataset.label)
+    if reference and reference not in methods:
+        results, _ = (dataset.store / "results").read_documents(SweepResult)
+        swept = [r.name for r in results if r.test and r.fingerprint == dataset.info.fingerprint]
+        if reference not in swept:
+            check_reference(reference, list(dict.fromkeys(methods + swept)))
+            folds = [dataset] if ask.split else dataset.folds
+            rows = [HeldOut(fold, "test") for fold in folds]
+            read_reference(reference, rows, metric or dataset.schema.metric)
+
+
 def _write_draft(
-    store: Location, draft: AnyDraft, split: str | None, site: Site
+    store: Location, draft: AnyDraft, words: list[str], split: str | None, site: Site
 ) -> PreparedDataset:
-    dataset = write_dataset(store, draft, site)
+    dataset = write_dataset(store, draft, site, words=words)
     return replace(dataset, split=split or dataset.split)
 
 

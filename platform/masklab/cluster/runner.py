@@ -71,6 +71,7 @@ class RayRunner:
         *,
         hard_stop: float = math.inf,
         report: Callable[[Progress], None] | None = None,
+        on_end: Callable[[RunRecord], None] = lambda _: None,
     ) -> list[RunRecord]:
         """The jobs' records, in order. A job that has not ended by `hard_stop` is stopped."""
         slots, waiting, wanted = self._slots, list(jobs), time.monotonic()
@@ -86,8 +87,8 @@ class RayRunner:
                     (slot := slots.take()).begin.remote(job := waiting.pop(0))
                     running[_follow(slot, job)] = (slot, job)
                 for answer in ray.wait([*running, *slots.awaited], timeout=POLL_SECONDS)[0]:
-                    if answer in running:
-                        self._hear(answer, running, report)
+                    if answer in running and (record := self._hear(answer, running, report)):
+                        on_end(record)
         finally:
             for slot, _ in running.values():
                 slots.give_back(slot)
@@ -95,7 +96,8 @@ class RayRunner:
 
     def _hear(
         self, answer: ray.ObjectRef, running: Running, report: Callable[[Progress], None] | None
-    ) -> None:
+    ) -> RunRecord | None:
+        """The run's record, if it has ended."""
         slot, job = running[answer]
         try:
             has_ended, progress = ray.get(answer)
@@ -108,9 +110,9 @@ class RayRunner:
         del running[answer]
         if has_ended:
             self._slots.give_back(slot)
-            job.settle_failure()  # unless it has a record
-        else:
-            running[_follow(slot, job)] = (slot, job)
+            return job.settle_failure()  # unless it has a record
+        running[_follow(slot, job)] = (slot, job)
+        return None
 
     def score(self, dataset: PreparedDataset, records: list[RunRecord]) -> list[dict[str, float]]:
         scorers = [partial(_score, dataset, record, self.threads) for record in records]

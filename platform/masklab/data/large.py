@@ -147,4 +147,5 @@ def _describe(draft: LargeDraft, plan: Plan, drawn: Drawn, written: Written) -> 
             sides.name: SplitInfo(recipe=sides.recipe, rows=sides.n_rows) for sides in drawn.splits
         },
         notes=tuple(dict.fromkeys(notes)),
+        time_is_date=plan.time_is_date,
     )

@@ -43,10 +43,15 @@ class Plan:
                 columns[name] = calendar(columns[date], unit)
         return pa.table(columns), +n_infinite
 
-    def typed(self, rows: pa.Table, notes: tuple[str, ...] = ()) -> TypedTable:
+    @property
+    def time_is_date(self) -> bool:
         time = self.readings.get(self.schema.roles.time or "")
-        is_date = time is not None and time.kind == "date"
-        return TypedTable(rows=rows, schema=self.schema, notes=notes, time_is_date=is_date)
+        return time is not None and time.kind == "date"
+
+    def typed(self, rows: pa.Table, notes: tuple[str, ...] = ()) -> TypedTable:
+        return TypedTable(
+            rows=rows, schema=self.schema, notes=notes, time_is_date=self.time_is_date
+        )
 
 
 def flat(name: str, column: pa.ChunkedArray) -> pa.Array:

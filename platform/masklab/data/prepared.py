@@ -41,6 +41,7 @@ class DatasetInfo(Document):
     table: Schema
     splits: dict[str, SplitInfo]
     notes: tuple[str, ...] = ()
+    time_is_date: bool = False  # if so, the time column holds days since 1970
 
 
 @dataclass(frozen=True)
@@ -207,6 +208,7 @@ def write_dataset(store: Location, draft: Draft, on_rows: OnRows | None = None) 
             for split in draft.splits
         },
         notes=notes,
+        time_is_date=table.time_is_date,
     )
     rows = table.rows.append_column(ROW_ID, pa.array(np.arange(len(table.rows))))
     rows_per_shard = max(1, CELLS_PER_SHARD // rows.num_columns)

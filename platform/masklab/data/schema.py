@@ -51,6 +51,14 @@ class TableOptions:
         """The flags that were given."""
         return [f"--{name.replace('_', '-')}" for name, value in vars(self).items() if value]
 
+    def words(self) -> list[str]:
+        """Those flags with their values."""
+        words = []
+        for flag, value in zip(self.flags(), filter(None, vars(self).values()), strict=True):
+            for each in value if isinstance(value, tuple | list) else [value]:
+                words += [flag] if each is True else [flag, str(each)]
+        return words
+
 
 class Roles(Document):
     """Columns that are kept beside the features but never shown to a model."""

@@ -1,58 +1,23 @@
 """Ranks of finished sweeps, from stored results alone."""
 
-import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from masklab.config import slug
 from masklab.data.catalog import BUILT_IN, short_name, unknown_dataset
 from masklab.data.prepared import PreparedDataset, find_dataset, stored_datasets, stored_splits
-from masklab.data.schema import Origin, labelled
-from masklab.errors import DataError, StoreError, suggest
-from masklab.experiments.folds import Combined, latest_complete
+from masklab.errors import ConfigError, DataError, StoreError, suggest
+from masklab.experiments.board import Board as Board
+from masklab.experiments.board import Row as Row
+from masklab.experiments.board import build_board
+from masklab.experiments.overall import Overall as Overall
+from masklab.experiments.overall import stand
+from masklab.experiments.reference import check_reference
 from masklab.experiments.results import SweepResult
-from masklab.methods import METHODS
-from masklab.metrics import merit
+from masklab.metrics import METRICS, find_metric, unfit_metric
 from masklab.storage import Location
 
-
-@dataclass(frozen=True, kw_only=True)
-class Row:
-    method: str
-    rank: int
-    test: float  # mean over seeds and folds
-    std: float | None  # over seeds; None for one seed
-    fold_std: float | None  # over folds; None without them
-    validation: float
-    seeds: int
-    trials: int
-    seconds: float
-    sweep: str
-    remarks: list[str]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Board:
-    name: str
-    split: str | None  # unless it is on the default split, or on all folds
-    folds: int
-    origin: Origin
-    fingerprint: str
-    metric: str
-    log_target: bool
-    test_rows: int  # of all folds
-    rows: list[Row]
-    notes: list[str]
-
-    @property
-    def label(self) -> str:
-        return labelled(self.name, self.origin)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Overall:
-    method: str
-    mean_rank: float
+Swept = tuple[list[PreparedDataset], list[SweepResult]]  # a table's folds, and the sweeps on them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,16 +26,24 @@ class Leaderboard:
     overall: list[Overall]
     overall_datasets: list[str]  # those that every method has a result on
     notes: list[str]
+    critical_difference: float | None = None  # between mean ranks
+    store: str | None = None
 
 
 def build_leaderboard(
-    store: Location, names: Sequence[str] = (), split: str | None = None
+    store: Location,
+    names: Sequence[str] = (),
+    split: str | None = None,
+    *,
+    metric: str | None = None,
+    reference: str | None = None,
 ) -> Leaderboard:
+    """`reference` is a swept method's name, or a file of scores."""
     results, notes = (store / "results").read_documents(SweepResult)
     results.sort(key=lambda result: result.finished)
     # A name that is kept with other splits alone is not among the stored datasets.
     known = [*(d.info.name for d in stored_datasets(store)), *(r.dataset for r in results)]
-    boards: dict[str, Board] = {}
+    tables: list[Swept] = []
     for name in dict.fromkeys(map(short_name, names) if names else known):
         kept = _kept(store, name, strict=bool(names))
         chosen = (
@@ -83,48 +56,45 @@ def build_leaderboard(
             folds = [dataset] if split else dataset.folds
             own = [r for r in swept if r.split in [fold.split for fold in folds]]
             # One table under two names is one piece of evidence.
-            is_repeat = any(b.fingerprint == dataset.info.fingerprint for b in boards.values())
+            is_repeat = any(f[0].info.fingerprint == dataset.info.fingerprint for f, _ in tables)
             if (names and dataset is chosen[0]) or (own and (names or not is_repeat)):
-                board = _board(folds, own)
-                boards[board.name] = board
+                tables.append((folds, own))
             others = {d.split for d in kept if d.title != dataset.title}
             if not swept and any(r.dataset == name and r.split not in others for r in results):
                 notes.append(f"{dataset.label} has changed since its sweeps ran. Sweep it again.")
 
-    ranked = [board for board in boards.values() if board.rows]
-    # Scores on different kinds of split answer different questions.
-    kinds = [board.split for board in ranked]
-    kind = None if None in kinds or not kinds else kinds[0]
-    notes += [
-        f"{board.label} is left out of the mean rank: it is on another split."
-        for board in ranked
-        if board.split != kind
-    ]
-    ranked = [board for board in ranked if board.split == kind]
-    present = {board.name: {row.method for row in board.rows} for board in ranked}
-    # A named sweep on one dataset must not cost the others their place in the mean.
+    boards = _judged(tables, metric and find_metric(metric), reference)
     named = {result.name for result in results if result.name != result.method}
-    everywhere = {name for name in named if all(name in rows for rows in present.values())}
-    methods = {name for rows in present.values() for name in rows} - named | everywhere
-    complete = [board for board in ranked if methods <= present[board.name]]
-    for board in ranked:
-        if absent := sorted(methods - present[board.name]):
-            notes.append(
-                f"{board.label} is left out of the mean rank: it lacks {', '.join(absent)}."
-            )
-    overall = [
-        Overall(
-            method=method,
-            mean_rank=statistics.fmean(_shared_rank(b, method, methods) for b in complete),
-        )
-        for method in (methods if complete else ())
-    ]
+    standing = stand(list(boards.values()), named)
     return Leaderboard(
         datasets=boards,
-        overall=sorted(overall, key=lambda entry: (entry.mean_rank, entry.method)),
-        overall_datasets=[board.name for board in complete],
-        notes=notes,
+        overall=standing.entries,
+        overall_datasets=standing.datasets,
+        critical_difference=standing.critical_difference,
+        notes=notes + standing.notes,
+        store=store.uri,
     )
+
+
+def _judged(tables: list[Swept], metric: str | None, reference: str | None) -> dict[str, Board]:
+    """A table that `metric` or `reference` does not apply to keeps its own, if any other fits."""
+    firsts = [folds[0] for folds, _ in tables]
+    if metric and firsts and all(d.schema.task not in METRICS[metric].tasks for d in firsts):
+        raise unfit_metric(metric, firsts[0].schema.task, firsts[0].label)
+    names = {result.name for _, results in tables for result in results if result.test}
+    if reference and reference not in names:
+        check_reference(reference, sorted(names))
+        if len(tables) != 1:
+            raise ConfigError(
+                f"--reference {reference} holds the scores of one dataset. Name it, as in: "
+                "masklab leaderboard DATASET --reference FILE"
+            )
+    file = reference if reference not in names else None
+    boards = (
+        build_board(folds, results, metric, reference=None if file else reference, file=file)
+        for folds, results in tables
+    )
+    return {board.name: board for board in boards}
 
 
 def _kept(store: Location, name: str, *, strict: bool) -> list[PreparedDataset]:
@@ -151,88 +121,3 @@ def _nothing_to_rank(
         flag = f" --split {split}" if split else ""
         return DataError(f"{store} has no sweeps on {name} yet. Run: masklab compare {name}{flag}")
     return unknown_dataset(store, name)
-
-
-def _board(folds: list[PreparedDataset], results: list[SweepResult]) -> Board:
-    """`results` run from old to new."""
-    dataset, metric = folds[0], folds[0].schema.metric
-    scored: dict[str, Combined] = {}
-    notes = []
-    for name, latest in {result.name: result for result in results}.items():
-        own = [result for result in results if result.name == name]
-        combined, lacking = latest_complete(own, [fold.split for fold in folds])
-        if combined:
-            scored[name] = combined
-        reasons = [] if latest.test else [latest.error or "It ran with --no-test."]
-        if lacking:
-            reasons.append(
-                f"It lacks {', '.join(lacking)}: only folds swept with the same space count "
-                "together, and --split runs one."
-            )
-        if reasons:
-            earlier = ["Its row is from an earlier sweep."] if combined else []
-            notes.append(" ".join([f"{name}'s latest sweep is not ranked.", *reasons, *earlier]))
-    tests = {name: result.test[metric] for name, result in scored.items() if result.test}
-    rows = [
-        Row(
-            method=name,
-            rank=1 + sum(merit(metric, x) > merit(metric, tests[name]) for x in tests.values()),
-            test=tests[name],
-            std=result.seed_std(metric),
-            fold_std=result.fold_std(metric),
-            validation=result.validation(metric),
-            seeds=len(result.seeds),
-            trials=result.n_trials,
-            seconds=result.seconds,
-            sweep=result.sweep,
-            remarks=_remarks(result),
-        )
-        for name, result in scored.items()
-    ]
-    is_one_fold = len(folds) < len(dataset.folds)
-    title = f"{dataset.title}/{dataset.split}" if is_one_fold else dataset.title
-    return Board(
-        name=title,
-        split=None if title == dataset.info.name else dataset.split,
-        folds=len(folds),
-        origin=dataset.info.origin,
-        fingerprint=dataset.info.fingerprint,
-        metric=metric,
-        log_target=dataset.schema.log_target,
-        test_rows=sum(fold.rows["test"] for fold in folds),
-        rows=sorted(rows, key=lambda row: (row.rank, row.method)),
-        notes=notes,
-    )
-
-
-def _remarks(result: Combined) -> list[str]:
-    """Counted over all folds."""
-    records = [final.record for fold in result.folds for final in fold.finals]
-    trials = [trial for fold in result.folds for trial in fold.trials]
-    n_wanted = sum(fold.seeds_wanted for fold in result.folds)
-    counts = {
-        "cut short by the clock": (
-            "seed",
-            sum((r.status, r.stopped_by) == ("done", "clock") for r in records),
-        ),
-        "left out for time": (
-            "seed",
-            n_wanted - sum(r.status != "pruned" for r in records),
-        ),
-        "lost": ("seed", sum(r.status == "failed" for r in records)),
-        "failed": ("trial", sum(trial.status == "failed" for trial in trials)),
-    }
-    where = f" over {len(result.folds)} folds" if len(result.folds) > 1 else ""
-    entry = METHODS.get(result.folds[0].method)
-    return [
-        *([entry.caveat] if entry and entry.caveat else []),
-        *filter(None, [records[0].sample]),
-        *(f"{n} {noun}{'s' * (n > 1)} {what}{where}" for what, (noun, n) in counts.items() if n),
-    ]
-
-
-def _shared_rank(board: Board, method: str, among: set[str]) -> float:
-    """Tied methods share the mean of the places that they fill."""
-    ranks = {row.method: row.rank for row in board.rows if row.method in among}
-    n_better = sum(rank < ranks[method] for rank in ranks.values())
-    return n_better + (sum(rank == ranks[method] for rank in ranks.values()) + 1) / 2

@@ -31,6 +31,7 @@ class Request:
     fresh: bool = False  # whether to forget what earlier commands did for this sweep
     # An equal share of what the user gave. `minutes` is what starting workers has left of it.
     minutes_asked: float | None = None
+    flags: tuple[str, ...] = ()  # of a `sweep` command that asks for the same
 
     @property
     def title(self) -> str:

@@ -56,6 +56,11 @@ class SweepResult(Document):
     seconds: float
     finished: float  # as time.time()
     error: str | None = None
+    flags: list[str] = []  # of a `sweep` command that repeats it
+
+    @property
+    def key(self) -> str:
+        return f"{self.sweep}.{self.attempt}"
 
     @property
     def done(self) -> list[Final]:
@@ -72,4 +77,4 @@ class SweepResult(Document):
         return {m: statistics.fmean(s[m] for s in scores) for m in scores[0]} if scores else None
 
     def write(self, store: Location) -> None:
-        (store / "results" / f"{self.sweep}.{self.attempt}.json").write_document(self)
+        (store / "results" / f"{self.key}.json").write_document(self)

@@ -1,4 +1,4 @@
-"""The only reader of test rows and their labels. It runs after a sweep has made its choice."""
+"""Predicting the test rows, which happens only after a sweep has made its choice."""
 
 import numpy as np
 import pyarrow as pa

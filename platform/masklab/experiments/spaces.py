@@ -9,18 +9,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
 
-import yaml
 from pydantic import ValidationError
 
-import masklab
 from masklab.config import Settings
 from masklab.data.preprocessing import Encoding
-from masklab.errors import ConfigError, SettingsClash, first_line, suggest
+from masklab.errors import ConfigError, SettingsClash, suggest
+from masklab.experiments.yaml_files import MAX_FILE_BYTES as MAX_FILE_BYTES
+from masklab.experiments.yaml_files import read_yaml
+from masklab.experiments.yaml_files import shipped as shipped
 from masklab.methods import METHODS
 from masklab.methods.base import PRESET, Method
 
 DEFAULT_TRIALS = 30
-MAX_FILE_BYTES = 1_000_000
 _SECTIONS = ("trials", "space", "start")
 _FILE_SECTIONS = (*_SECTIONS, "cpu", "gpu", "datasets", "extends")
 
@@ -88,14 +88,6 @@ class Space:
         return {"space": self.fixed | dimensions, "start": self.start}
 
 
-def shipped(name: str) -> Path:
-    package = Path(masklab.__file__).parent
-    in_wheel = package / "_search_spaces"
-    return (
-        in_wheel if in_wheel.is_dir() else package.parents[1] / "search_spaces"
-    ) / f"{name}.yaml"
-
-
 def _own_space(method: type[Method[Any]]) -> Path:
     """A method from another package keeps NAME.yaml beside its module."""
     if method.name in METHODS:
@@ -155,7 +147,9 @@ def _unchecked_defaults(method: type[Method[Any]], dataset: str, fixed: Point) -
 
 def _layers(path: Path, dataset: str, hardware: str) -> Iterator[Point]:
     """A file's sections that apply, the most general first."""
-    document = _sections(_read_yaml(path), _FILE_SECTIONS, str(path))
+    document = _sections(
+        read_yaml(path, kind="search space", flag="--space"), _FILE_SECTIONS, str(path)
+    )
     if not document:
         raise ConfigError(f"{path} is empty. Give it a 'space:' with a line for each setting.")
     if parent := document.get("extends"):
@@ -184,35 +178,6 @@ def _sections(value: Any, known: tuple[str, ...], where: str) -> Point:
                 "Settings go under 'space:'."
             )
     return sections
-
-
-class _StrictLoader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        keys = [key.value for key, _ in node.value]
-        for index, (key, _) in enumerate(node.value):
-            if key.value in keys[:index]:  # PyYAML would keep the last in silence
-                raise yaml.MarkedYAMLError(
-                    problem=f"{key.value!r} appears twice", problem_mark=key.start_mark
-                )
-        return super().construct_mapping(node, deep)
-
-
-def _read_yaml(path: Path) -> Any:
-    if not path.is_file():
-        raise ConfigError(f"There is no search space file {path}. Check --space.")
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise ConfigError(f"{path} is over 1 MB, too large for a search space. Check --space.")
-    try:
-        return yaml.load(path.read_bytes(), _StrictLoader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ConfigError(
-            f"{path}{line} is not valid YAML: {error.problem}. Correct it."
-        ) from error
-    except (yaml.YAMLError, OSError, ValueError, RecursionError) as error:
-        raise ConfigError(
-            f"Cannot read {path} as YAML: {first_line(error)}. Correct it."
-        ) from error
 
 
 def _typed(method: type[Method[Any]], key: str, value: Any, source: str) -> Any:

@@ -292,6 +292,7 @@ class Sweep:
             seconds=time.time() - self.started,
             finished=time.time(),
             error=error,
+            flags=list(request.flags),
         )
         self._lease.check()
         result.write(dataset.store)

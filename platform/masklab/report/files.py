@@ -1,79 +1,95 @@
-"""The leaderboard as files: index.html, leaderboard.csv and leaderboard.md."""
+"""The leaderboard as files: index.html, and its tables as CSV, Markdown and LaTeX."""
 
-import csv
-import io
-import re
-from pathlib import Path
+import shlex
+from dataclasses import astuple
+from typing import Any
 
-import jinja2
-
-from masklab.experiments.leaderboard import Board, Leaderboard
-from masklab.report.tables import all_tables, board_table, is_figure, legend, overall_table
+from masklab.experiments.leaderboard import Leaderboard
+from masklab.report import charts, tables
+from masklab.report.formats import csv_text, latex_text, markdown_bullets, markdown_lines
+from masklab.report.page import render
+from masklab.report.sections import Section, read_section, verdict_figure
+from masklab.report.svg import Figure
 from masklab.storage import Location
 
 _CSV_FIELDS = ("method", "rank", "test", "std", "validation", "seeds", "trials", "seconds")
+_CSV_VERDICT = ("reference", "verdict", "difference", "low", "high", "caveats")
 
 
 def write_report(leaderboard: Leaderboard, folder: Location) -> None:
     (folder / "leaderboard.csv").write_bytes(to_csv(leaderboard).encode())
     (folder / "leaderboard.md").write_bytes(to_markdown(leaderboard).encode())
+    (folder / "leaderboard.tex").write_bytes(latex_text(tables.all_tables(leaderboard)).encode())
     (folder / "index.html").write_bytes(to_html(leaderboard).encode())
 
 
 def to_csv(leaderboard: Leaderboard) -> str:
-    """Names start with a letter or digit (see check_name), so no cell is read as a formula."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["dataset", "origin", "metric", *_CSV_FIELDS, "remarks", "folds", "fold_std"])
+    header = ["dataset", "origin", "metric", *_CSV_FIELDS, "remarks", "folds", "fold_std"]
+    rows: list[list[Any]] = [[*header, *_CSV_VERDICT]]
     for board in leaderboard.datasets.values():
+        judged = (
+            {
+                each.method: [
+                    board.verdict.reference,
+                    each.outcome,
+                    *(astuple(each.difference) if each.difference else [None] * 3),
+                    "; ".join(each.caveats),
+                ]
+                for each in board.verdict.comparisons
+            }
+            if board.verdict
+            else {}
+        )
         for row in board.rows:
             figures = [getattr(row, name) for name in _CSV_FIELDS]
             rest = ["; ".join(row.remarks), board.folds, row.fold_std]
-            writer.writerow([board.name, board.origin, board.metric, *figures, *rest])
-    return text.getvalue()
+            verdict = judged.get(row.method, [None] * len(_CSV_VERDICT))
+            rows.append([board.name, board.origin, board.metric, *figures, *rest, *verdict])
+    return csv_text(rows)
 
 
 def to_markdown(leaderboard: Leaderboard) -> str:
-    lines = ["# Leaderboard", ""]
-    for table in all_tables(leaderboard):
-        lines += [f"## {_plain(table.title)}", "", _plain(table.subtitle), ""]
-        rule = ["--:" if is_figure(heading) else ":--" for heading in table.header]
-        for cells in (table.header, rule, *table.rows):
-            lines.append(f"| {' | '.join(map(_plain, cells))} |")
-        lines += ["", *_bullets(table.notes)]
-    return "\n".join([*lines, *_bullets(leaderboard.notes), legend(leaderboard), ""])
-
-
-def _bullets(notes: list[str]) -> list[str]:
-    return [*(f"- {_plain(note)}" for note in notes), ""] if notes else []
-
-
-def _plain(text: str) -> str:
-    return re.sub(r"[\\`*\[\]<>|&~]|\b_|_\b", r"\\\g<0>", text.replace("\n", " "))
+    boards = leaderboard.datasets.values()
+    verdicts = [f"On {board.label}: {board.verdict.headline}" for board in boards if board.verdict]
+    lines = ["# Leaderboard", "", *markdown_bullets(verdicts)]
+    lines += [line for table in tables.all_tables(leaderboard) for line in markdown_lines(table)]
+    return "\n".join([*lines, *markdown_bullets(leaderboard.notes), tables.legend(leaderboard), ""])
 
 
 def to_html(leaderboard: Leaderboard) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    sections = [(board_table(board), _marks(board)) for board in leaderboard.datasets.values()]
-    if overall := overall_table(leaderboard):
-        sections.insert(0, (overall, []))
-    return environment.get_template("leaderboard.html").render(
-        sections=sections, notes=leaderboard.notes, legend=legend(leaderboard), is_figure=is_figure
+    store = Location(leaderboard.store) if leaderboard.store else None
+    sections = [
+        read_section(store, board) if store else Section(board)
+        for board in leaderboard.datasets.values()
+    ]
+    commands = [line for each in sections for line in (*each.commands, _command(each))]
+    return render(
+        "leaderboard.html",
+        leaderboard=leaderboard,
+        sections=sections,
+        tables=tables,
+        verdict_figure=verdict_figure,
+        overall_figures=_overall_figures(leaderboard),
+        commands=list(dict.fromkeys(commands)),
     )
 
 
-def _marks(board: Board) -> list[tuple[float, ...]]:
-    """For each row, where its spread starts, its mean lies and its spread ends, in percent."""
-    spans = [(row.test - (row.std or 0), row.test, row.test + (row.std or 0)) for row in board.rows]
-    if len(spans) < 2:
+def _command(section: Section) -> str:
+    board = section.board
+    words = ["masklab", "leaderboard", board.name.partition("/")[0], "--out", "report"]
+    words += ["--split", board.split] if board.split else []
+    words += ["--metric", board.metric] if board.tuned_on else []
+    words += ["--reference", board.verdict.asked] if board.verdict and board.verdict.asked else []
+    return shlex.join(words)
+
+
+def _overall_figures(leaderboard: Leaderboard) -> list[Figure]:
+    if not (difference := leaderboard.critical_difference):
         return []
-    low, high = min(span[0] for span in spans), max(span[2] for span in spans)
-    worst, best = (high, low) if board.metric == "rmse" else (low, high)
+    ranks = {entry.method: entry.mean_rank for entry in leaderboard.overall}
+    caption = f"A bar joins methods within the critical difference, {difference:.2f}."
+    ratings = [(entry.method, entry.elo, "c0") for entry in leaderboard.overall if entry.elo]
     return [
-        tuple(sorted(4 + 92 * (x - worst) / (best - worst or 1) for x in span)) for span in spans
+        charts.critical_differences("Mean rank", caption, ranks, difference),
+        charts.forest("Elo", "With 95% intervals.", ratings, label="rating", mark=None),
     ]

@@ -4,10 +4,12 @@ import hashlib
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import torch
 
 from masklab.config import Document
+from masklab.data.arrays import Arrays
 from masklab.data.preprocessing import Preprocessor
 from masklab.data.rows import MemoryRows
 from masklab.errors import StoreError
@@ -35,9 +37,17 @@ class Bundle:
 
     def predict(self, rows: pa.Table) -> Predictions:
         """Score rows that have the columns of a shard."""
+        return self._predict(self.preprocessor.transform(rows))
+
+    def predict_arrays(self, arrays: Arrays) -> np.ndarray:
+        """Score preprocessed rows, and keep their order."""
+        numbered = arrays | {"row_id": np.arange(len(arrays["num"]))}
+        return self._predict(numbered).values
+
+    def _predict(self, arrays: Arrays) -> Predictions:
         return predict_rows(
             self.model.predict,
-            MemoryRows(self.preprocessor.transform(rows)),
+            MemoryRows(arrays),
             self.preprocessor,
             World(),
             batch_size=self.method.prediction_rows,

@@ -132,6 +132,13 @@ def open_source(source: str, options: TableOptions) -> Source:
     return Source(source, parts, options, notes)
 
 
+def open_rows(source: str, options: TableOptions) -> Source:
+    """A table that need not have a target: rows to score, or their scores."""
+    files, notes = find_files(source)
+    parts = [_open(file, options, options.member) for file in files]
+    return Source(source, parts, options, notes + [n for part in parts for n in part.opened.notes])
+
+
 def _open(file: File, options: TableOptions, member: str | None) -> Part:
     content = Content.of(file, member)
     start, _ = content.head(8)

@@ -52,7 +52,7 @@ def sniff(text: Text, options: TableOptions) -> tuple[Layout, int]:
         rows = [([cell.strip() for cell in row], reader.line_num) for row in reader]
     except csv.Error as error:
         raise DataError(f"Cannot read {source}: {error}. Look for an unclosed quote.") from error
-    if width < 2:
+    if width < 2 and options.target:
         raise DataError(
             f"{source} has only one column. Separate columns by commas, semicolons, tabs or '|', "
             "or name the separator with --separator."

@@ -1,0 +1,164 @@
+"""Does a method beat the reference? A difference, its interval, and one plain sentence."""
+
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from masklab.errors import StoreError, listed
+from masklab.experiments.evidence import Evidence
+from masklab.experiments.folds import Combined
+from masklab.experiments.reference import read_reference
+from masklab.metrics import METRICS, merit
+from masklab.report.numbers import difference_text, duration_text
+from masklab.stats.bootstrap import Resampled
+from masklab.stats.intervals import LEVEL, Interval, Outcome, interval
+
+GBDTS = ("xgboost", "lightgbm", "catboost")
+UNEQUAL = 1.5  # the ratio of two budgets
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    method: str
+    difference: Interval | None  # its score less the reference's
+    outcome: Outcome | None  # None if its predictions are lost
+    sentence: str
+    caveats: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    reference: str
+    reason: str  # why it is the reference
+    score: float  # its own
+    headline: str
+    comparisons: list[Comparison]
+    notes: list[str]
+    asked: str | None = None  # --reference, if it was given and applies
+
+
+def judge(
+    evidence: Evidence, scored: dict[str, Combined], reference: str | None, file: str | None
+) -> Verdict | None:
+    """None unless there is something to compare."""
+    if len(scored) < (1 if file else 2):
+        return None
+    metric = evidence.metric
+    notes: list[str] = []
+    if file:
+        name, reason, result = PurePath(file).name, "your model's scores", None
+        values, notes = read_reference(file, evidence.test, metric)
+        pairs = zip(evidence.test, values, strict=True)
+        against = Resampled.over_folds([rows.resample(metric, own) for rows, own in pairs])
+        others = scored
+    else:
+        name, reason = _choose(scored, metric, reference)
+        result, others = scored[name], {key: x for key, x in scored.items() if key != name}
+        try:
+            against = evidence.resampled(result)
+        except StoreError as error:
+            assert result.test is not None
+            return Verdict(
+                reference=name,
+                reason=reason,
+                score=result.test[metric],
+                headline=f"There is no verdict, as {name}'s test predictions cannot be read.",
+                comparisons=[],
+                notes=[str(error)],
+            )
+    comparisons = []
+    for method, own in others.items():
+        try:
+            difference = interval(evidence.resampled(own), against, n_comparisons=len(others))
+        except StoreError as error:
+            difference = None
+            notes.append(str(error))
+        comparisons.append(
+            Comparison(
+                method=method,
+                difference=difference,
+                outcome=difference.outcome(metric) if difference else None,
+                sentence=_sentence(method, name, difference, metric),
+                caveats=_caveats(own, result),
+            )
+        )
+    return Verdict(
+        reference=name,
+        reason=reason,
+        score=against.mean,
+        headline=_headline(name, comparisons),
+        comparisons=comparisons,
+        notes=[_method_note(evidence, len(others)), *notes],
+        asked=file or (reference if reference == name else None),
+    )
+
+
+def _choose(scored: dict[str, Combined], metric: str, wanted: str | None) -> tuple[str, str]:
+    if wanted and wanted in scored:
+        return wanted, "as you asked"
+    trees = [name for name, result in scored.items() if result.folds[0].method in GBDTS]
+    # In the order of their names, as that of `scored` comes from the test rows.
+    best = max(sorted(trees or scored), key=lambda n: merit(metric, scored[n].validation(metric)))
+    reason = (
+        "the GBDT that is best on validation"
+        if trees
+        else "the best on validation, as no GBDT is ranked"
+    )
+    return best, reason + (f"; {wanted} has no result here" if wanted else "")
+
+
+def _sentence(method: str, reference: str, difference: Interval | None, metric: str) -> str:
+    if difference is None:
+        return f"{method} cannot be compared with {reference}."
+    figures = f"{METRICS[metric].title} {difference_text(difference)}"
+    if difference.low is None:
+        return f"The test rows are too few to tell {method} from {reference}: {figures}."
+    if (outcome := difference.outcome(metric)) == "no detectable difference":
+        return f"There is {outcome} between {method} and {reference}: {figures}."
+    return f"{method} is {outcome} than {reference}: {figures}."
+
+
+def _headline(reference: str, comparisons: list[Comparison]) -> str:
+    def those(outcome: Outcome) -> str:
+        names = [each.method for each in comparisons if each.outcome == outcome]
+        if len(names) > 4:
+            return f"{listed(names, 3)} are"
+        return (
+            f"{', '.join(names[:-1])} and {names[-1]} are"
+            if names[1:]
+            else "".join(f"{n} is" for n in names)
+        )
+
+    if not any(each.outcome for each in comparisons):
+        return f"No method can be compared with {reference}."
+    better, worse = those("better"), those("worse")
+    start = f"{better} better" if better else "No method is detectably better"
+    return f"{start} than {reference}{f', and {worse} worse' if worse else ''}."
+
+
+def _caveats(own: Combined, reference: Combined | None) -> list[str]:
+    caveats = []
+    if len(own.seeds) == 1 or (reference and len(reference.seeds) == 1):
+        who = "it has" if len(own.seeds) == 1 else "the reference has"
+        caveats.append(f"{who} one seed, so the interval leaves out the luck of training")
+    if reference:
+        (kind, amount, text), (other_kind, other, other_text) = _budget(own), _budget(reference)
+        if kind != other_kind or max(amount, other) > UNEQUAL * min(amount, other):
+            caveats.append(f"unequal budget: {text} against the reference's {other_text}")
+    return caveats
+
+
+def _budget(result: Combined) -> tuple[str, float, str]:
+    """What it was allowed: time if that was bounded, and else trials."""
+    for kind, words in (("minutes", ""), ("search_minutes", " of search")):
+        if minutes := sum(getattr(fold, kind) or 0 for fold in result.folds):
+            return kind, minutes, duration_text(60 * minutes) + words
+    return "trials", result.n_trials, f"{result.n_trials} trial{'s' * (result.n_trials != 1)}"
+
+
+def _method_note(evidence: Evidence, n_comparisons: int) -> str:
+    roles = evidence.test[0].dataset.schema.roles
+    units = f"groups of {roles.group!r}" if roles.group else "test rows"
+    if any(len(rows.ways) > 1 and rows.ways[0] is not rows.ways[1] for rows in evidence.test):
+        units += f", spans of {roles.time!r}"
+    jointly = f" for all {n_comparisons} comparisons together" if n_comparisons > 1 else ""
+    return f"Intervals hold at {LEVEL:.0%}{jointly}, from a paired bootstrap of {units}, and seeds."

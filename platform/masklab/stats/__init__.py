@@ -1,0 +1,1 @@
+"""Scores, intervals and ranks, on plain arrays."""

@@ -1,0 +1,1 @@
+"""Ablations and analyses: declared in YAML, run over seeds, and reported with intervals."""
