@@ -60,11 +60,15 @@ def dataset(store, tmp_path):
 
 
 @pytest.fixture
-def in_pieces(monkeypatch):
-    """Every table counts as large, and its pieces are tiny."""
-    monkeypatch.setattr(files, "LARGE_ROWS", 0)
+def tiny_pieces(monkeypatch):
     monkeypatch.setattr(pieces, "PIECE_BYTES", 2000)
     monkeypatch.setattr(pieces, "PIECE_CELLS", 200)
+
+
+@pytest.fixture
+def in_pieces(monkeypatch, tiny_pieces):
+    """Every table counts as large."""
+    monkeypatch.setattr(files, "LARGE_ROWS", 0)
 
 
 @pytest.fixture(params=["whole", "in_pieces"])

@@ -15,6 +15,8 @@ import torch
 from masklab.data.preprocessing import Preprocessor
 from masklab.data.rows import MemoryRows
 from masklab.experiments.scoring import score_test_rows
+from masklab.experiments.spaces import Space
+from masklab.experiments.sweep import Request, Sweep
 from masklab.methods import find_method
 from masklab.runs.fit import fit_here, make_job
 from masklab.testing.tables import signal_frame as signal_frame
@@ -101,6 +103,21 @@ class InlineRunner:
 
     def score(self, dataset, records):
         return [score_test_rows(dataset, record, "cpu", 1) for record in records]
+
+
+def sweep_small(dataset, method, *, seeds=1, name=None, score_test=True, **settings):
+    """A sweep of one trial, in this process."""
+    space = Space(trials=1, fixed=SMALL[method] | settings, dimensions={}, start={})
+    request = Request(
+        method=find_method(method),
+        dataset=dataset,
+        space=space,
+        trials=1,
+        seeds=seeds,
+        name=name,
+        score_test=score_test,
+    )
+    return Sweep(request, InlineRunner()).run()
 
 
 def write_tabred(folder, layout="current", task="binclass"):

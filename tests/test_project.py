@@ -18,7 +18,8 @@ LAYERS = [
     {"methods"},
     {"runs"},
     {"experiments", "studies", "report"},
-    {"testing"},
+    {"shipping"},
+    {"testing", "estimators", "notebook"},
     {"cluster"},
     {"cli", "__main__", "__init__"},
 ]
@@ -65,7 +66,17 @@ def test_a_net_trains_with_ray_optuna_and_the_trees_blocked(dataset):
 
 
 def test_each_job_is_its_command():
-    for job in ("prepare", "describe", "train", "sweep", "leaderboard", "compare", "study"):
+    for job in (
+        "prepare",
+        "describe",
+        "train",
+        "sweep",
+        "leaderboard",
+        "compare",
+        "study",
+        "export",
+        "predict",
+    ):
         ended = run_process([sys.executable, ROOT / "jobs" / f"{job}.py", "--help"])
         assert ended.out.startswith(f"Usage: masklab {job} ")
 

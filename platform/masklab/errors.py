@@ -54,6 +54,10 @@ class Replaced(RunError):
     """Another driver has taken over the sweep."""
 
 
+class DataWarning(UserWarning):
+    """Rows were scored, but they are unlike those that the model learned from."""
+
+
 def suggest(name: str, known: Collection[str], *, limit: int = 30) -> str:
     """Point from a wrong name to the nearest known one, or else list them."""
     by_lower = {option.lower(): option for option in known}

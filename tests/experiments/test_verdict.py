@@ -35,11 +35,14 @@ def test_the_reference_is_the_gbdt_that_is_best_on_validation_not_on_test(
         "masktab": "no detectable difference",
         "met": "worse",
     }
-    assert board["verdict"]["headline"] == "lightgbm is better than xgboost, and met is worse."
+    assert (
+        board["verdict"]["headline"]
+        == "lightgbm is better than xgboost, and met (one seed) is worse."
+    )
     tests = {row["method"]: row["test"] for row in board["rows"]}
     lightgbm, masktab, met = board["verdict"]["comparisons"]
     assert met["difference"]["value"] == pytest.approx(tests["met"] - tests["xgboost"])
-    assert met["sentence"].startswith("met is worse than xgboost: AUC -0.")
+    assert met["sentence"].startswith("met (one seed) is worse than xgboost: AUC -0.")
     assert (lightgbm["caveats"], met["caveats"][0][:15]) == ([], "it has one seed")
     assert masktab["caveats"] == ["unequal budget: 5.0 min against the reference's 60 s"]
     with (tmp_path / "leaderboard.csv").open() as file:
@@ -69,6 +72,14 @@ def test_another_metric_ranks_and_judges_where_it_applies(dataset, masklab, tmp_
         assert "does not apply" in boards.popitem()[1]["notes"][0]
     ended = masklab("leaderboard", "prices", "--metric", "ks")
     assert (ended.status, "Choose from: rmse, mae, r2." in ended.err) == (2, True)
+
+
+def test_r2_of_a_constant_target_is_said_to_be_undefined(store, masklab, tmp_path):
+    frame = signal_frame("regression").assign(day=range(800))
+    frame.loc[600:, "y"] = 0.0
+    made_up.sweep(store_frame(store, frame, tmp_path, time="day"), "xgboost", 1.0)
+    board = masklab("leaderboard", "--json", "--metric", "r2").json["datasets"]["signal"]
+    assert (board["metric"], "undefined" in board["notes"][0]) == ("rmse", True)
 
 
 def test_lost_predictions_are_named_and_the_rest_is_still_judged(dataset):
@@ -146,10 +157,14 @@ def test_a_file_of_scores_is_matched_by_id_by_row_number_or_by_order(loans, mask
             ),
             {},
         ),
+        (frame[["loan", "ours"]].assign(prediction=(frame.ours > 0.4) * 1), {}),
+        (frame[["loan"]].assign(y=frame.ours), {}),
+        (frame.ours, {"index": True}),
+        (frame.ours, {"header": False}),
         (frame[["ours"]] * 900, {}),  # a scorecard's points
     ]
     for rows, options in forms:
-        rows.to_csv(file, index=False, **options)
+        rows.to_csv(file, **{"index": False} | options)
         board = masklab("leaderboard", "--json", "--reference", file).json["datasets"]["loans"]
         assert (board["verdict"]["score"], outcomes(board)) == (
             pytest.approx(expected),
@@ -170,7 +185,9 @@ def test_a_wrong_file_of_scores_is_refused_before_any_sweep(loans, masklab, tmp_
         (pd.concat([scores, scores]), "twice"),
         (scores.assign(ours=scores.ours.where(scores.index % 2 == 0)), "has no score for"),
         (scores.assign(ours="high"), "more than numbers"),
-        (scores.assign(theirs=1), "any of 'ours', 'theirs'"),
+        (scores.assign(theirs=2 * scores.ours), "any of 'ours', 'theirs'"),
+        (frame.drop(columns="loan").sort_values("amount"), "not in the table's order"),
+        (frame[["y", "ours"]].sort_values("ours"), "as its 'y' shows"),
         (scores[["ours"]][:700], "cannot be matched by their order"),
     ):
         rows.to_csv(file, index=False)

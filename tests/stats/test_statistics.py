@@ -135,7 +135,7 @@ def test_equal_models_are_told_apart_in_about_5_percent_of_cases_at_most(case):
     options, block, ways = CASES[case]
     random = np.random.default_rng(0)
     rate = np.mean([bool(claims(random, ways, block, **options)) for _ in range(600)])
-    print(case, rate)
+    print(f"{case}: {rate:.1%}")  # docs/verdict.md has these
     assert 0.01 <= rate <= 0.07
 
 
@@ -158,7 +158,6 @@ def test_equal_classifiers_with_few_positives_are_seldom_told_apart_by_auc():
         scores = y + random.normal(size=120) + 0.5 * random.normal(size=(2, 120))
         sides = (resample("auc", y, np.stack([-x, x], 1), np.ones(120), ways) for x in scores)
         outcomes.append(interval(*sides).outcome("auc"))
-    print("auc", 1 - outcomes.count("no detectable difference") / 400)
     assert 0.93 <= outcomes.count("no detectable difference") / 400 < 1
 
 

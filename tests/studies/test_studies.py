@@ -74,6 +74,12 @@ def test_a_variant_wins_over_set_and_is_compared_within_its_point_of_the_grid(da
     assert workers.n_fits == 12
 
 
+def test_the_grid_of_a_lone_variant_is_compared_with_its_reference_point():
+    study = Study(name="own", method="met", grid={"lr": [0.1, "1e-2"]}, reference={"lr": 0.01})
+    arms = study.arms()
+    assert [study.reference_of(arm, arms) for arm in arms] == [arms[1]] * 2
+
+
 def test_without_the_test_rows_a_study_still_runs(dataset):
     for part in ("test", "sealed"):
         (dataset.folder / part).remove_folder()
@@ -145,6 +151,8 @@ def test_a_run_that_fails_stays_visible(dataset):
         ("method: masktab\nvariants: {a: {mask_prob: [0.1, 7]}}", [], "cannot be 7"),
         ("method: masktab\nvariants: {a: , b: }\nreference: c", [], "no variant is the reference"),
         ("method: masktab\nanalysis: positions", [], "looks inside one MET model"),
+        ("method: met\nvariants: {a: {lr: 1}}\ngrid: {lr: [2]}", [], "in both grid and a"),
+        ("method: met\nvariants: {on: , off: }", [], "Quote it"),
         ("method: masktab\nseeds: many", [], "seeds is wrong"),
         (f"method: met\ngrid: {{lr: {[*range(40)]}, epochs: {[*range(40)]}}}", [], "over 1,000"),
         ("method: xgboost", ["--set", "d_token=8"], "no method studied has 'd_token'"),
@@ -152,7 +160,7 @@ def test_a_run_that_fails_stays_visible(dataset):
         ("method: xgboost", ["--metric", "mae"], "does not apply"),
         ("method: xgboost", ["--tuned"], "Run: masklab sweep xgboost signal"),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_a_wrong_study_is_refused_before_anything_trains(
     dataset, masklab, tmp_path, text, flags, told

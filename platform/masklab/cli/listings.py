@@ -5,7 +5,7 @@ from typing import Any
 
 from masklab.cli.console import say, show, show_json, show_table
 from masklab.errors import ConfigError
-from masklab.methods import find_settings, method_summaries
+from masklab.methods import ENSEMBLE, ENSEMBLE_SUMMARY, find_settings, method_summaries
 from masklab.report.tables import (
     TextTable,
     all_tables,
@@ -82,7 +82,8 @@ def show_list(what: str, method: str | None, *, store: str | None, as_json: bool
 
 
 def _methods() -> Listing:
-    entries = [{"name": name, "summary": line} for name, line in method_summaries().items()]
+    summaries = method_summaries() | {ENSEMBLE: ENSEMBLE_SUMMARY}
+    entries = [{"name": name, "summary": line} for name, line in summaries.items()]
     return entries, ["Method", "What it is"], [list(entry.values()) for entry in entries]
 
 

@@ -21,6 +21,7 @@ Store = Annotated[
         "--store", metavar="URI", help="A folder or s3://. Else $MASKLAB_STORE, else ~/masklab."
     ),
 ]
+ModelFolder = Annotated[str, Argument(metavar="MODEL", help="A folder from: masklab export")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON document.")]
 Out = Annotated[
     str | None,

@@ -64,8 +64,8 @@ def study(
         show(f"\n{LEGEND}", "dim")
     if out:
         say(f"Report: {folder / 'index.html'}")
-    if n_failed := sum(finding.n_failed for finding in findings):
-        raise RunError(f"{n_failed} runs failed. The same command tries those again.")
+    if any(finding.n_failed for finding in findings):
+        raise RunError("Some runs failed, as the notes say. The same command tries those again.")
 
 
 def _command(name: str, datasets: list[str], ask: Ask) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from masklab.cli.console import show, show_json, show_table
 from masklab.cli.datasets import open_dataset, read_dataset, write_dataset
+from masklab.cli.ensembles import is_ensembles, sweep_ensemble
 from masklab.cli.listings import leaderboard
 from masklab.cli.sweeping import Ask as Ask
 from masklab.cli.sweeping import Settings, run_sweeps
@@ -16,11 +17,12 @@ from masklab.data.catalog import AnyDraft
 from masklab.data.prepared import PreparedDataset, find_dataset
 from masklab.data.schema import TableOptions
 from masklab.errors import ConfigError, DataError, MaskLabError, RunError, suggest
+from masklab.experiments.ensemble import check_config, ensemble_config
 from masklab.experiments.folds import Combined
 from masklab.experiments.heldout import HeldOut
+from masklab.experiments.latest import latest_sweeps
 from masklab.experiments.reference import check_reference, read_reference
-from masklab.experiments.results import SweepResult
-from masklab.methods import METHODS, RESERVED, find_method, method_summaries
+from masklab.methods import ENSEMBLE, METHODS, RESERVED, find_method, method_summaries
 from masklab.methods.base import Method
 from masklab.metrics import METRICS, find_metric, unfit_metric
 from masklab.report.tables import duration_text, score_text, scores_text, spread_text
@@ -33,15 +35,19 @@ def sweep(
     method_name: str, dataset_name: str, ask: Ask, *, store: str | None, as_json: bool
 ) -> None:
     location, name = open_store(store), catalog.short_name(dataset_name)
-    method = find_method(method_name)
+    method = None if method_name == ENSEMBLE else find_method(method_name)
     if ask.name is not None:
         check_name(ask.name, of="sweep")
-        if ask.name != method.name and ask.name in (*method_summaries(), *RESERVED[1:]):
+        if ask.name != method_name and ask.name in (*method_summaries(), *RESERVED[1:]):
             raise ConfigError(f"--name {ask.name} would pass for another method. Choose another.")
     catalog.check_available(location, name, ask.split)
-    settings = {method: parse_assignments(ask.settings)}
+    given = parse_assignments(ask.settings)
     get_dataset = partial(open_dataset, location, name, ask.split)
-    dataset, (result,) = run_sweeps(settings, name, get_dataset, ask, location)
+    result: Combined | MaskLabError
+    if method:
+        dataset, (result,) = run_sweeps({method: given}, name, get_dataset, ask, location)
+    else:
+        result = sweep_ensemble(dataset := get_dataset(), given, ask)
     if isinstance(result, MaskLabError):
         raise result
     if as_json:
@@ -59,7 +65,10 @@ def sweep(
     assert first.best.validation is not None
     where = f" on {first.split}" if n_folds > 1 else ""
     validation = scores_text(first.best.validation)
-    show(f"Best of {len(first.trials)} trials{where}: validation {validation}")
+    chosen = f"Best of {len(first.trials)} trials" if method else "Blend"
+    show(f"{chosen}{where}: validation {validation}")
+    for member, weight in () if method else first.best.config["weights"].items():
+        show(f"  {weight:4.0%} {member}")
     for key in first.space["start"]:
         value = first.best.config.get(key)
         show(f"  {key} = {value:.4g}" if isinstance(value, float) else f"  {key} = {value}")
@@ -131,10 +140,15 @@ def compare(
     location = open_store(store)
     names = [name.strip() for name in methods.split(",") if name.strip()]
     if names == ["all"]:
-        names = list(method_summaries())
+        names = [*method_summaries(), ENSEMBLE]
     if not names:
         raise ConfigError(f"--methods is empty. {suggest('', METHODS)}")
-    settings = _deal(parse_assignments(ask.settings), [find_method(name) for name in names])
+    given = parse_assignments(ask.settings)
+    blending = {
+        key: given.pop(key) for key in list(given) if ENSEMBLE in names and is_ensembles(key)
+    }
+    config = ensemble_config(blending)
+    settings = _deal(given, [find_method(name) for name in names if name != ENSEMBLE])
     metric = metric and find_metric(metric)
     if out:
         check_folder(Location.parse(out), flag="--out")
@@ -156,28 +170,41 @@ def compare(
             )
         get_dataset = partial(open_dataset, location, name, ask.split)
 
-    def get_checked(site: Site) -> PreparedDataset:
+    def get_checked(site: Site | None = None) -> PreparedDataset:
         _check_verdict(dataset := get_dataset(site), ask, names, metric, reference)
+        check_config(config, dataset)
         return dataset
 
-    _, results = run_sweeps(
-        settings, name, get_checked, replace(ask, always_bounded=True), location
-    )
-    errors = [result for result in results if isinstance(result, MaskLabError)]
-    if len(errors) == len(results):
-        raise errors[0]
-    failed = [m.name for m, r in zip(settings, results, strict=True) if isinstance(r, MaskLabError)]
+    results: list[Combined | MaskLabError] = []
+    if settings:
+        bounded = replace(ask, always_bounded=True)
+        dataset, results = run_sweeps(settings, name, get_checked, bounded, location)
+    else:
+        dataset = get_checked()
+    errors = {
+        m.name: r for m, r in zip(settings, results, strict=True) if isinstance(r, MaskLabError)
+    }
+    if errors and len(errors) == len(results):
+        raise next(iter(errors.values()))
+    if ENSEMBLE in names:
+        try:
+            results.append(sweep_ensemble(dataset, blending, ask))
+        except MaskLabError as error:
+            if not results:
+                raise
+            results.append(errors.setdefault(ENSEMBLE, error))
     leaderboard(
         [name],
         split=ask.split,
         metric=metric,
-        reference=None if reference in failed else reference,
+        reference=None if reference in errors else reference,
         out=out,
         store=store,
         as_json=as_json,
     )
     if errors:
-        raise RunError(f"{len(errors)} of {len(results)} methods gave no result. {errors[0]}")
+        first = next(iter(errors.values()))
+        raise RunError(f"{len(errors)} of {len(results)} methods gave no result. {first}")
 
 
 def _check_verdict(
@@ -191,8 +218,7 @@ def _check_verdict(
     if metric and dataset.schema.task not in METRICS[metric].tasks:
         raise unfit_metric(metric, dataset.schema.task, dataset.label)
     if reference and reference not in methods:
-        results, _ = (dataset.store / "results").read_documents(SweepResult)
-        swept = [r.name for r in results if r.test and r.fingerprint == dataset.info.fingerprint]
+        swept = [name for name, result in latest_sweeps(dataset).items() if result.test]
         if reference not in swept:
             check_reference(reference, list(dict.fromkeys(methods + swept)))
             folds = [dataset] if ask.split else dataset.folds
@@ -201,7 +227,7 @@ def _check_verdict(
 
 
 def _write_draft(
-    store: Location, draft: AnyDraft, words: list[str], split: str | None, site: Site
+    store: Location, draft: AnyDraft, words: list[str], split: str | None, site: Site | None
 ) -> PreparedDataset:
     dataset = write_dataset(store, draft, site, words=words)
     return replace(dataset, split=split or dataset.split)

@@ -125,7 +125,7 @@ def convert(name: str, values: pa.Array, reading: Reading, notation: Notation) -
         return _levels(values, notation.gaps, reading.strips_point)
     if is_moment(values):
         return days(values)
-    numbers = _plain_numbers(values, notation) if reading.kind == "number" else None
+    numbers = plain_numbers(values, notation) if reading.kind == "number" else None
     if numbers is None:
         encoded = values.cast(pa.large_string()).dictionary_encode()  # parse each cell once
         cells = bare(as_text(encoded.dictionary, notation.gaps, strip_point=False))
@@ -148,7 +148,7 @@ def without_infinities(numbers: pa.Array) -> tuple[pa.Array, int]:
     return finite, finite.null_count - numbers.null_count
 
 
-def _plain_numbers(values: pa.Array, notation: Notation) -> pa.Array | None:
+def plain_numbers(values: pa.Array, notation: Notation) -> pa.Array | None:
     """The usual case, at ten times the speed: cells that Arrow can read as they stand."""
     if is_number(values):
         return values.cast(pa.float64(), safe=False)

@@ -121,7 +121,7 @@ def settle_type(
 ) -> Reading:
     gaps = notation.gaps
     if is_moment(values):
-        return Reading("date", has_clock=_has_clock(dates.days(values)))
+        return Reading("date", has_clock=has_clock(dates.days(values)))
     if is_number(values):
         return Reading("number")
     if not (is_text(values) or as_number):  # booleans and declared categories
@@ -142,10 +142,10 @@ def settle_type(
             f"--numeric: {name!r} holds {word!r}. If that marks a gap, pass --missing {word!r}."
         )
     if _are_dates(cells, dates.DATE_OR_MONTH if is_time else dates.DATE):
-        has_clock = _has_clock(
+        is_timed = has_clock(
             dates.parse_dates(name, cells, notation.date_order, notation.latest_year)
         )
-        return Reading("date", _explain_gap_words(name, words, cells), has_clock=has_clock)
+        return Reading("date", _explain_gap_words(name, words, cells), has_clock=is_timed)
     note = (
         _explain_strays(name, words, fits, "numbers")
         or _explain_strays(name, words, pc.match_substring_regex(cells, dates.DATE), "dates")
@@ -155,7 +155,7 @@ def settle_type(
     return text_reading(values, gaps, note)
 
 
-def _has_clock(days: pa.Array) -> bool:
+def has_clock(days: pa.Array) -> bool:
     return bool((days.drop_null().to_numpy() % 1 > 0).any())
 
 

@@ -39,15 +39,20 @@ class _Judge:
         """Cohen's h between the shares of rows that are true, or 0 if chance explains it."""
         shares = np.count_nonzero(train) / len(train), np.count_nonzero(val) / len(val)
         sizes = len(train) * self.train_worth, len(val) * self.val_worth
-        pooled = (shares[0] * sizes[0] + shares[1] * sizes[1]) / sum(sizes)
-        evidence = sum(
-            size * own * math.log(own / common)
-            for size, share in zip(sizes, shares, strict=True)
-            for own, common in ((share, pooled), (1 - share, 1 - pooled))
-            if own > 0
-        )
-        first, second = (2 * math.asin(math.sqrt(share)) for share in shares)
-        return abs(first - second) if evidence >= self.evidence else 0.0
+        return share_shift(shares, sizes, self.evidence)
+
+
+def share_shift(shares: tuple[float, float], sizes: tuple[float, float], needed: float) -> float:
+    """Cohen's h between two samples' shares, or 0 unless the evidence reaches `needed`."""
+    pooled = (shares[0] * sizes[0] + shares[1] * sizes[1]) / sum(sizes)
+    evidence = sum(
+        size * own * math.log(own / common)
+        for size, share in zip(sizes, shares, strict=True)
+        for own, common in ((share, pooled), (1 - share, 1 - pooled))
+        if own > 0
+    )
+    first, second = (2 * math.asin(math.sqrt(share)) for share in shares)
+    return abs(first - second) if evidence >= needed else 0.0
 
 
 def _kolmogorov_smirnov(train: np.ndarray, val: np.ndarray) -> float:

@@ -41,7 +41,7 @@ class DatasetInfo(Document):
     table: Schema
     splits: dict[str, SplitInfo]
     notes: tuple[str, ...] = ()
-    time_is_date: bool = False  # if so, the time column holds days since 1970
+    time_is_date: bool | None = None  # if so, it holds days since 1970; None in an earlier store
 
 
 @dataclass(frozen=True)

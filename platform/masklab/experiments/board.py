@@ -1,17 +1,19 @@
 """One dataset's ranking, with its verdict."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 from masklab.data.prepared import PreparedDataset
 from masklab.data.schema import Origin, labelled
-from masklab.errors import StoreError
+from masklab.errors import StoreError, listed
 from masklab.experiments.evidence import Evidence
 from masklab.experiments.folds import Combined, latest_complete
 from masklab.experiments.published import Published, published_on
 from masklab.experiments.results import SweepResult
 from masklab.experiments.verdict import Verdict, judge
-from masklab.methods import METHODS
+from masklab.methods import ENSEMBLE, METHODS
 from masklab.metrics import METRICS, merit
+from masklab.runs.spec import RunRecord
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +68,11 @@ def build_board(
     if metric and schema.task not in METRICS[metric].tasks:
         notes.append(f"{METRICS[metric].title} does not apply to its task, {schema.task}.")
         metric = None
-    evidence = Evidence.of(folds, metric := metric or schema.metric)
+    evidence = Evidence.of(folds, metric or schema.metric)
+    if metric not in (None, schema.metric) and not evidence.is_defined:
+        notes.append(f"{METRICS[evidence.metric].title} is undefined here: the target is constant.")
+        evidence = Evidence.of(folds, schema.metric)
+    metric = evidence.metric
     if metric != schema.metric:
         notes.append(f"Settings and stopping points were chosen by {METRICS[schema.metric].title}.")
         for name in list(scored):
@@ -164,5 +170,12 @@ def _remarks(result: Combined) -> list[str]:
     return [
         *([entry.caveat] if entry and entry.caveat else []),
         *filter(None, [records[0].sample]),
+        *([_weights_text(records)] if result.folds[0].method == ENSEMBLE else []),
         *(f"{n} {noun}{'s' * (n > 1)} {what}{where}" for what, (noun, n) in counts.items() if n),
     ]
+
+
+def _weights_text(records: list[RunRecord]) -> str:
+    """An ensemble's, as means over seeds and folds."""
+    weights = sum((Counter(record.spec.config["weights"]) for record in records), Counter[str]())
+    return listed([f"{total / len(records):.0%} {name}" for name, total in weights.most_common()])

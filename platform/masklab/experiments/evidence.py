@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from masklab.data.prepared import PreparedDataset
 from masklab.experiments.folds import Combined
 from masklab.experiments.heldout import HeldOut, kept_file, worked_out_once
@@ -21,6 +23,12 @@ class Evidence:
     @classmethod
     def of(cls, folds: list[PreparedDataset], metric: str) -> "Evidence":
         return cls([HeldOut(f, "test") for f in folds], [HeldOut(f, "val") for f in folds], metric)
+
+    @property
+    def is_defined(self) -> bool:
+        """A split always has both of two classes, so only R² can fail."""
+        parts = (*self.val, *self.test) if self.metric == "r2" else ()
+        return all(np.ptp(rows.y[rows.weight > 0]) > 0 for rows in parts)
 
     def rescored(self, result: Combined) -> Combined:
         """With this metric's scores in place of the recorded ones."""

@@ -14,6 +14,7 @@ from masklab.experiments.overall import Overall as Overall
 from masklab.experiments.overall import stand
 from masklab.experiments.reference import check_reference
 from masklab.experiments.results import SweepResult
+from masklab.methods import ENSEMBLE
 from masklab.metrics import METRICS, find_metric, unfit_metric
 from masklab.storage import Location
 
@@ -65,7 +66,7 @@ def build_leaderboard(
 
     boards = _judged(tables, metric and find_metric(metric), reference)
     named = {result.name for result in results if result.name != result.method}
-    standing = stand(list(boards.values()), named)
+    standing = stand(list(boards.values()), named | {ENSEMBLE})
     return Leaderboard(
         datasets=boards,
         overall=standing.entries,
@@ -84,15 +85,16 @@ def _judged(tables: list[Swept], metric: str | None, reference: str | None) -> d
     names = {result.name for _, results in tables for result in results if result.test}
     if reference and reference not in names:
         check_reference(reference, sorted(names))
-        if len(tables) != 1:
+        if len({dataset.info.name for dataset in firsts}) != 1:
             raise ConfigError(
                 f"--reference {reference} holds the scores of one dataset. Name it, as in: "
                 "masklab leaderboard DATASET --reference FILE"
             )
-    file = reference if reference not in names else None
+    # A file is of the first split alone: the others have other test rows.
+    method, file = (reference, None) if reference in names else (None, reference)
     boards = (
-        build_board(folds, results, metric, reference=None if file else reference, file=file)
-        for folds, results in tables
+        build_board(folds, results, metric, reference=method, file=None if index else file)
+        for index, (folds, results) in enumerate(tables)
     )
     return {board.name: board for board in boards}
 

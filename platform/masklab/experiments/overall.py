@@ -26,7 +26,7 @@ class Standing:
 
 
 def stand(boards: list[Board], named: set[str]) -> Standing:
-    """`named` are the sweeps that have a name of their own."""
+    """`named` are the sweeps that take part only if every dataset has them."""
     ranked = [board for board in boards if board.rows]
     # Scores on different kinds of split answer different questions.
     kinds = [board.split for board in ranked]

@@ -1,5 +1,7 @@
 """The user's own model, as a file of its scores."""
 
+import re
+from contextlib import suppress
 from typing import NoReturn
 
 import numpy as np
@@ -10,6 +12,7 @@ from masklab.data.catalog import is_file_name
 from masklab.data.cells import GAPS, as_text, convert
 from masklab.data.column_types import settle_notation, settle_type
 from masklab.data.inference import matching
+from masklab.data.parsing import Parser
 from masklab.data.plan import flat
 from masklab.data.schema import ROW_ID, Schema, TableOptions
 from masklab.data.sources.files import open_rows
@@ -18,7 +21,8 @@ from masklab.errors import ConfigError, DataError, some, suggest
 from masklab.experiments.heldout import HeldOut
 from masklab.metrics import METRICS
 
-SCORE_NAMES = ("score", "probability", "prediction")
+SCORE_NAMES = ("probability", "proba", "prob", "score", "prediction", "pred")
+COLUMNS_CHECKED = 5
 UNSEEN = "masklab cannot check that your model was trained and tuned without these test rows."
 
 
@@ -35,20 +39,22 @@ def read_reference(
     file: str, folds: list[HeldOut], metric: str
 ) -> tuple[list[np.ndarray], list[str]]:
     """Each fold's predictions, in the form of a method's, and notes."""
-    source, schema = open_rows(file, TableOptions()), folds[0].dataset.schema
-    pieces = list(source.pieces(Spool()))
-    if not pieces or not len(raw := joined(pieces).read()[0]):
-        raise source.no_rows()
-    names = _score_columns(raw.column_names, schema, file)
-    columns = np.stack([_numbers(raw, name, source.commas_likely) for name in names], axis=1)
+    (raw, commas_likely), schema = _read(file), folds[0].dataset.schema
+    names = _score_columns(raw, schema, file)
+    columns = np.stack([_numbers(raw, name, commas_likely) for name in names], axis=1)
     values, notes = [], [UNSEEN]
     for rows in folds:
-        if n_gaps := (~np.isfinite(own := columns[_positions(raw, rows, file)])).any(axis=1).sum():
+        if (positions := _by_key(raw, rows, file)) is None:
+            positions = _by_order(raw.drop_columns(names), len(raw), rows, file)
+            notes[1:] = ["Its rows are matched by their order, which must be the table's."]
+        if n_gaps := (~np.isfinite(own := columns[positions])).any(axis=1).sum():
             _refuse(f"{file} has no score for {n_gaps:,} test rows. Fill them in.")
         values.append(_as_predictions(own, names, schema, metric, file))
     if schema.task == "binary":
         label = f"p_{schema.classes[1]}"
         notes += [f"{names[0]!r} is read as {label}."] if not names[0].startswith("p_") else []
+        if _is_labels(raw[names[0]]):
+            notes.append("It holds labels, not probabilities, which makes your model look worse.")
         if np.mean([rows.score("auc", own) for rows, own in zip(folds, values, strict=True)]) < 0.5:
             notes.append(
                 "Its AUC is below 0.5. If a high score stands for the other class, name its "
@@ -61,8 +67,27 @@ def _refuse(message: str) -> NoReturn:
     raise DataError(f"--reference: {message}")
 
 
-def _score_columns(names: list[str], schema: Schema, file: str) -> list[str]:
-    wanted = [f"p_{label}" for label in schema.classes]
+def _read(file: str) -> tuple[pa.Table, bool]:
+    """The rows, and whether commas are likely to mark decimals."""
+    source = open_rows(file, TableOptions())
+    if (names := source.parts[0].names) and re.fullmatch(
+        r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?", names[-1]
+    ):
+        if len(names) > 1:
+            _refuse(f"{file} begins with numbers, and no header. Give it one, such as: id,score")
+        source = open_rows(file, TableOptions(no_header=True))
+    pieces = list(source.pieces(Spool()))
+    if not pieces or not len(raw := joined(pieces).read()[0]):
+        raise source.no_rows()
+    return raw, source.commas_likely
+
+
+def _is_labels(column: pa.ChunkedArray) -> bool:
+    return not pa.types.is_nested(column.type) and len(column.unique()) <= 2
+
+
+def _score_columns(raw: pa.Table, schema: Schema, file: str) -> list[str]:
+    names, wanted = raw.column_names, [f"p_{label}" for label in schema.classes]
     found = [name for name in wanted if name in names]
     if found and (found == wanted or schema.task == "binary"):
         return found
@@ -70,6 +95,9 @@ def _score_columns(names: list[str], schema: Schema, file: str) -> list[str]:
         _refuse(f"{file} needs a column of probabilities for each class: {some(wanted)}.")
     known = {ROW_ID, schema.target, *schema.features, *schema.roles.model_dump().values()}
     others = [name for name in names if name not in known]
+    if not others and schema.target in names and not set(schema.features) & set(names):
+        others = [schema.target]  # as in a competition's submission
+    others = [name for name in others if not _is_labels(raw[name])] or others
     usual = [name for wish in SCORE_NAMES for name in matching(wish, others)]
     if not usual and len(others) != 1:
         choice = f"It could be any of {some(others)}." if others else "It has none."
@@ -78,8 +106,14 @@ def _score_columns(names: list[str], schema: Schema, file: str) -> list[str]:
     return (usual or others)[:1]
 
 
+def _plain(raw: pa.Table, name: str) -> pa.Array:
+    if pa.types.is_nested(raw[name].type):
+        _refuse(f"{name!r} holds lists or records. Give one plain value in each cell.")
+    return flat("", raw[name])
+
+
 def _numbers(raw: pa.Table, name: str, commas_likely: bool) -> np.ndarray:
-    cells = flat("scores", raw[name])
+    cells = _plain(raw, name)
     options = TableOptions(decimal="," if commas_likely and _has_comma(cells) else None)
     notation = settle_notation({name: cells.unique()}, options, GAPS, commas_likely=False)
     try:
@@ -96,12 +130,11 @@ def _has_comma(cells: pa.Array) -> bool:
     return bool(pc.any(pc.match_substring(cells.cast(pa.large_string()), ",")).as_py())
 
 
-def _positions(raw: pa.Table, rows: HeldOut, file: str) -> np.ndarray:
-    """Where each test row is in the file: by id, by its number, or else by its place."""
-    dataset, own = rows.dataset, rows.dataset.schema.roles.id
-    for key in filter(None, (own, ROW_ID)):
+def _by_key(raw: pa.Table, rows: HeldOut, file: str) -> np.ndarray | None:
+    """Where each test row is in the file, if that has their ids or their numbers."""
+    for key in filter(None, (rows.dataset.schema.roles.id, ROW_ID)):
         if found := matching(key, raw.column_names):
-            given = as_text(flat("ids", raw[found[0]]))
+            given = as_text(_plain(raw, found[0]))
             wanted = as_text(
                 pa.array(rows.row_id) if key == ROW_ID else flat(key, rows.column(key))
             )
@@ -115,14 +148,37 @@ def _positions(raw: pa.Table, rows: HeldOut, file: str) -> np.ndarray:
             if pc.sum(pc.is_in(given, value_set=wanted)).as_py() > len(wanted.unique()):
                 _refuse(f"{file} has a test row's {key} twice. Key it by a column that is unique.")
             return np.asarray(positions)
-    if len(raw) != (n_rows := sum(dataset.rows.values())):
-        keys = f"{own!r} or {ROW_ID!r}" if own else repr(ROW_ID)
+    return None
+
+
+def _by_order(others: pa.Table, n_given: int, rows: HeldOut, file: str) -> np.ndarray:
+    """`others` are the file's columns beside its scores. Any of the table's own must agree."""
+    dataset, schema = rows.dataset, rows.dataset.schema
+    keys = f"{schema.roles.id!r} or {ROW_ID!r}" if schema.roles.id else repr(ROW_ID)
+    fix = f"Add the column {keys}, a row's place in the table from 0."
+    if n_given != (n_rows := sum(dataset.rows.values())) or rows.row_id.max() >= n_given:
         _refuse(
-            f"{file} has {len(raw):,} rows and {dataset.label} {n_rows:,}, so they cannot be "
-            f"matched by their order. Add the column {keys}, a row's place in the table from 0."
+            f"{file} has {n_given:,} rows and {dataset.label} {n_rows:,}, so they cannot be "
+            f"matched by their order. {fix}"
         )
-    if rows.row_id.max() >= len(raw):
-        _refuse(f"{dataset.label} leaves out rows of its table. Add the column {ROW_ID!r}.")
+    given = others.take(rows.row_id) if others.num_columns else others
+    parser = Parser(schema, dict.fromkeys(schema.categorical, ()))
+    shared = [name for name in parser.columns if name in given.column_names][:COLUMNS_CHECKED]
+    pairs = {}
+    with suppress(DataError):  # the file is written otherwise, so it shows nothing
+        parsed = parser.parse(given.select(shared))
+        pairs = {name: (parsed[name], rows.column(name)) for name in shared}
+    if schema.classes and schema.target in given.column_names:
+        labels = pa.array([*schema.classes, None]).take(rows.y % (len(schema.classes) + 1))
+        if set((own := as_text(_plain(given, schema.target))).to_pylist()) & set(schema.classes):
+            pairs[schema.target] = (own, labels)
+    for name, (theirs, ours) in pairs.items():
+        if pa.types.is_floating(ours.type):
+            same = np.isclose(theirs.to_numpy(), ours.to_numpy(), rtol=1e-3, equal_nan=True)
+        else:
+            same = np.array(theirs.to_pylist(), object) == np.array(ours.to_pylist(), object)
+        if same.mean() < 0.95:
+            _refuse(f"{file} is not in the table's order, as its {name!r} shows. {fix}")
     return rows.row_id
 
 

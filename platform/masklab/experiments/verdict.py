@@ -7,6 +7,7 @@ from masklab.errors import StoreError, listed
 from masklab.experiments.evidence import Evidence
 from masklab.experiments.folds import Combined
 from masklab.experiments.reference import read_reference
+from masklab.methods import ENSEMBLE
 from masklab.metrics import METRICS, merit
 from masklab.report.numbers import difference_text, duration_text
 from masklab.stats.bootstrap import Resampled
@@ -14,6 +15,8 @@ from masklab.stats.intervals import LEVEL, Interval, Outcome, interval
 
 GBDTS = ("xgboost", "lightgbm", "catboost")
 UNEQUAL = 1.5  # the ratio of two budgets
+TOO_FEW = "the test rows or groups are too few for an interval"
+UNEQUAL_BUDGET = "unequal budget"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +26,10 @@ class Comparison:
     outcome: Outcome | None  # None if its predictions are lost
     sentence: str
     caveats: list[str]
+
+    @property
+    def is_unequal(self) -> bool:
+        return any(caveat.startswith(UNEQUAL_BUDGET) for caveat in self.caveats)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +72,8 @@ def judge(
                 comparisons=[],
                 notes=[str(error)],
             )
+    # What one run shows need not hold for its method, so no sentence may hide that.
+    shown = {name: name} | {n: n + " (one seed)" * (len(x.seeds) == 1) for n, x in scored.items()}
     comparisons = []
     for method, own in others.items():
         try:
@@ -77,15 +86,16 @@ def judge(
                 method=method,
                 difference=difference,
                 outcome=difference.outcome(metric) if difference else None,
-                sentence=_sentence(method, name, difference, metric),
-                caveats=_caveats(own, result),
+                sentence=_sentence(shown[method], shown[name], difference, metric),
+                caveats=_caveats(own, result)
+                + [TOO_FEW] * bool(difference and difference.low is None),
             )
         )
     return Verdict(
         reference=name,
         reason=reason,
         score=against.mean,
-        headline=_headline(name, comparisons),
+        headline=_headline(shown[name], {shown[each.method]: each.outcome for each in comparisons}),
         comparisons=comparisons,
         notes=[_method_note(evidence, len(others)), *notes],
         asked=file or (reference if reference == name else None),
@@ -117,18 +127,14 @@ def _sentence(method: str, reference: str, difference: Interval | None, metric: 
     return f"{method} is {outcome} than {reference}: {figures}."
 
 
-def _headline(reference: str, comparisons: list[Comparison]) -> str:
+def _headline(reference: str, outcomes: dict[str, Outcome | None]) -> str:
     def those(outcome: Outcome) -> str:
-        names = [each.method for each in comparisons if each.outcome == outcome]
-        if len(names) > 4:
-            return f"{listed(names, 3)} are"
-        return (
-            f"{', '.join(names[:-1])} and {names[-1]} are"
-            if names[1:]
-            else "".join(f"{n} is" for n in names)
-        )
+        *first, last = [name for name in outcomes if outcomes[name] == outcome] or [""]
+        if len(first) > 3:
+            return f"{listed([*first, last], 3)} are"
+        return f"{', '.join(first)} and {last} are" if first else last and f"{last} is"
 
-    if not any(each.outcome for each in comparisons):
+    if not any(outcomes.values()):
         return f"No method can be compared with {reference}."
     better, worse = those("better"), those("worse")
     start = f"{better} better" if better else "No method is detectably better"
@@ -140,10 +146,13 @@ def _caveats(own: Combined, reference: Combined | None) -> list[str]:
     if len(own.seeds) == 1 or (reference and len(reference.seeds) == 1):
         who = "it has" if len(own.seeds) == 1 else "the reference has"
         caveats.append(f"{who} one seed, so the interval leaves out the luck of training")
-    if reference:
+    if own.folds[0].method == ENSEMBLE:
+        n_sweeps = len(own.folds[0].finals[0].record.spec.config["offered"])
+        caveats.append(f"{UNEQUAL_BUDGET}: it draws on {n_sweeps} sweep{'s' * (n_sweeps > 1)}")
+    elif reference and reference.folds[0].method != ENSEMBLE:
         (kind, amount, text), (other_kind, other, other_text) = _budget(own), _budget(reference)
         if kind != other_kind or max(amount, other) > UNEQUAL * min(amount, other):
-            caveats.append(f"unequal budget: {text} against the reference's {other_text}")
+            caveats.append(f"{UNEQUAL_BUDGET}: {text} against the reference's {other_text}")
     return caveats
 
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from masklab.config import Settings
 from masklab.errors import ConfigError, suggest
 
 if TYPE_CHECKING:
     from masklab.methods.base import Method
-    from masklab.methods.settings import MethodConfig
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,9 @@ METHODS = {
     "dacl": Entry("dacl", "Dacl", "DACL+: encoder that contrasts mixed rows, then an MLP"),
     "subtab": Entry("subtab", "SubTab", "Encoder that rebuilds rows from subsets, then an MLP"),
 }
-RESERVED = ("all", "best", "ensemble")  # commands give them a meaning of their own
+ENSEMBLE = "ensemble"
+ENSEMBLE_SUMMARY = "Greedy blend of the finished sweeps; for sweep, compare and export"
+RESERVED = ("all", "best", ENSEMBLE)  # commands give them a meaning of their own
 
 
 def method_summaries() -> dict[str, str]:
@@ -79,16 +81,24 @@ def find_method(name: str) -> "type[Method[Any]]":
         return method
     from masklab.methods.plugins import installed
 
+    if name == ENSEMBLE:
+        raise ConfigError(
+            "ensemble only blends finished sweeps. Run: masklab sweep ensemble DATASET"
+        )
     if plugin := installed(taken=RESERVED).get(name):
         return plugin.load()
-    raise ConfigError(f"There is no method {name!r}. {suggest(name, method_summaries())}")
+    raise ConfigError(
+        f"There is no method {name!r}. {suggest(name, [*method_summaries(), ENSEMBLE])}"
+    )
 
 
-def find_settings(name: str) -> "tuple[type[MethodConfig], Mapping[str, Any]]":
+def find_settings(name: str) -> "tuple[type[Settings], Mapping[str, Any]]":
     """A method's `Config` and `presets`. Those in `settings` are found without importing torch."""
     from masklab.methods.met_presets import PRESETS
-    from masklab.methods.settings import nets, trees
+    from masklab.methods.settings import EnsembleConfig, nets, trees
 
+    if name == ENSEMBLE:
+        return EnsembleConfig, {}
     entry = METHODS.get(name)
     if entry and (config := (vars(nets) | vars(trees)).get(f"{entry.attribute}Config")):
         return config, PRESETS if entry.module == "met" else {}

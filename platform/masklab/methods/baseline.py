@@ -119,6 +119,9 @@ class ProbedNetwork(Network):
     def features(self, batch: Batch) -> Tensor:
         return (self.represent(batch) - self.moments[0]) / self.moments[1]
 
+    def represent_rows(self, batch: Batch) -> Tensor:
+        return self.features(batch)
+
     def measure_features(self, train: Rows, world: World) -> None:
         self.moments.copy_(measure_moments(self.represent, train, world))
 

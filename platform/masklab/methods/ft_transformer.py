@@ -47,7 +47,7 @@ class FtTransformerNetwork(Network):
         )
 
     def forward(self, batch: Batch) -> Tensor:
-        cls = self.cls.expand(len(batch), 1, -1)
+        cls = self.cls.expand(batch.num.shape[0], 1, -1)
         return self.backbone(torch.cat([cls, self.tokens(batch)], dim=1))
 
     def repeated_blocks(self) -> list[nn.Module]:

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from masklab.data.preprocessing import Encoding, Preprocessor
+from masklab.data.preprocessing import RARE, Encoding, Preprocessor
 from masklab.data.rows import Batch, Rows
 from masklab.methods.imputers.constant import ConstantImputer, Imputer
 from masklab.methods.imputers.remasker import ReMasker
@@ -55,6 +55,9 @@ class MaskTabNetwork(Network):
         choices = {"last": [n_blocks - 1], "first": [0], "all": list(range(n_blocks)), "none": []}
         self.masked_blocks = choices[config.masked_attention]
         self.imputer = _imputer(config, preprocessor)
+        self.n_codes = preprocessor.n_codes
+        is_masked = config.mask_prob * config.mask_ratio * config.reconstruction_weight > 0
+        self.has_heads = is_masked and config.objective == "joint"  # that fit its final tokens
 
     def attach(self, train: Rows, world: World) -> None:
         if self.imputer:
@@ -87,6 +90,24 @@ class MaskTabNetwork(Network):
         with self.embedding.tables_kept(len(batch)):
             return in_pieces(self, batch, widest=self.widest)
 
+    def represent_rows(self, batch: Batch) -> Tensor:
+        return self.encode(batch, batch.missing).mean(dim=1)
+
+    def guess_gaps(self, batch: Batch) -> Tensor | None:
+        if self.imputer:
+            return self.filled(batch)
+        if not self.has_heads:
+            return None
+        tokens, n_numeric = self.encode(batch, batch.missing), batch.num.shape[1]
+        cells = [self.numeric_head(tokens[:, :n_numeric])[..., 0]]
+        directions = self.categorical_head(tokens[:, n_numeric:]).unbind(dim=1)
+        targets = self.embedding.category_targets.split(self.n_codes) if self.n_codes else ()
+        for direction, own in zip(directions, targets, strict=True):
+            cosines = direction @ own.T
+            cosines[:, RARE] = -torch.inf  # it has no label
+            cells.append(cosines.argmax(dim=1, keepdim=True))
+        return torch.cat(cells, dim=1)
+
     def repeated_blocks(self) -> list[nn.Module]:
         return list(self.blocks)
 
@@ -95,6 +116,7 @@ class MaskTab(NeuralMethod[MaskTabConfig]):
     name = "masktab"
     version = 3
     Config = MaskTabConfig
+    task_parts = ("task_head",)
 
     def encoding(self) -> Encoding:
         return super().encoding().model_copy(update={"text_model": self.config.text_model})
@@ -117,6 +139,9 @@ class MaskTab(NeuralMethod[MaskTabConfig]):
             rowwise=self.is_built_in,
         )
         return [imputer, *self._own_stages()]
+
+    def fine_tuning(self) -> list[Stage]:
+        return self._own_stages()[-1:]
 
     def _own_stages(self) -> list[Stage]:
         config = self.config

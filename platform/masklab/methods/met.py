@@ -24,6 +24,8 @@ from masklab.training.stage import Losses, Network, Stage, in_pieces, mean_over_
 from masklab.training.world import Draws, World
 
 TIED_REACH = 2.5  # tied steps add up to this many radii: enough to cross the ball
+MASKS_PER_GUESS = 8
+GENTLE = 0.1  # the rate of fine-tuning, over that of pretraining
 
 
 class Autoencoder(nn.Module):
@@ -76,6 +78,7 @@ class MetNetwork(Network):
         self.widest = max(
             3 * config.n_heads * (config.d_attention or config.d_token), config.d_hidden
         )
+        self.n_visible = count_visible(n_columns, config.mask_ratio) * bool(config.pretrain_epochs)
         self.autoencoder = Autoencoder(config, n_columns)
         widths = [d_features, *[config.head_width] * config.head_depth, self.d_output]
         self.head = mlp(widths, dropout=config.head_dropout)
@@ -101,6 +104,23 @@ class MetNetwork(Network):
             return super().forward_in_pieces(batch)
         # The head takes the rows together, as its weights may be far larger than any cache.
         return self.head(self.frozen_features(batch) if batch.features is None else batch.features)
+
+    def represent_rows(self, batch: Batch) -> Tensor:
+        return self.features(batch)
+
+    def guess_gaps(self, batch: Batch) -> Tensor | None:
+        """The mean over some masks that show as many columns as in training, gaps last."""
+        if not self.n_visible:
+            return None
+        x, n_numeric = self.values(batch), batch.num.shape[1]
+        lots = torch.rand(MASKS_PER_GUESS, x.shape[1], generator=torch.Generator().manual_seed(0))
+        mean = torch.zeros_like(x)
+        for own in lots.to(x.device):
+            order = (own + batch.missing).argsort(dim=1)
+            rebuilt = self.autoencoder(x.gather(1, order[:, : self.n_visible]), order)
+            mean.scatter_add_(1, order, rebuilt / MASKS_PER_GUESS)
+        codes = mean[:, n_numeric:] * self.code_moments[1] + self.code_moments[0]
+        return torch.cat([mean[:, :n_numeric], codes], dim=1)
 
     def repeated_blocks(self) -> list[nn.Module]:
         return [*self.autoencoder.encoder, *self.autoencoder.decoder]
@@ -133,6 +153,7 @@ class Met(NeuralMethod[MetConfig]):
     version = 3
     Config = MetConfig
     presets = PRESETS
+    task_parts = ("head",)
 
     def build(self, preprocessor: Preprocessor) -> MetNetwork:
         return MetNetwork(self.config, preprocessor)
@@ -159,6 +180,17 @@ class Met(NeuralMethod[MetConfig]):
             frozen=MetNetwork.frozen_features if self.is_built_in else None,
         )
         return [pretrain, head] if config.pretrain_epochs else [head]
+
+    def fine_tuning(self) -> list[Stage]:
+        """The head first, lest its random weights undo the encoder."""
+        whole = Stage(
+            name="whole",
+            loss=task_losses,
+            trains=("autoencoder.encoder", "head"),
+            schedule=self.config.schedule(lr=GENTLE * self.config.lr),
+            rowwise=self.is_built_in,
+        )
+        return [self.stages()[-1], whole]
 
     def reconstruction_loss(self, network: MetNetwork, batch: Batch, draws: Draws) -> Losses:
         """Eq. 5-7 by Algorithm 1, on one mask per row for the clean and all perturbed passes."""

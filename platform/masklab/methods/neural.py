@@ -10,12 +10,13 @@ import torch
 
 from masklab.data.preprocessing import Encoding, Preprocessor
 from masklab.data.rows import Batch, TuningData
+from masklab.errors import ConfigError
 from masklab.methods.base import Method, Model
 from masklab.methods.settings.nets import NetConfig as NetConfig
 from masklab.training.context import Context, Outcome
 from masklab.training.estimate import Estimate, estimate
 from masklab.training.hardware import keep_freed_memory
-from masklab.training.loop import train
+from masklab.training.loop import train, train_without_labels
 from masklab.training.stage import Network, Stage, task_losses
 
 
@@ -41,6 +42,9 @@ class NeuralMethod(Method[NetConfigT]):
     model_file = "weights.safetensors"
     distributed = True
     rowwise: ClassVar[bool] = True  # of the stage below, in a built-in method
+    task_parts: ClassVar[
+        tuple[str, ...]
+    ] = ()  # that fine-tuning makes anew; without, it is refused
 
     @abstractmethod
     def build(self, preprocessor: Preprocessor) -> Network: ...
@@ -51,6 +55,10 @@ class NeuralMethod(Method[NetConfigT]):
         return [
             Stage(name="task", loss=task_losses, trains=("",), schedule=schedule, rowwise=rowwise)
         ]
+
+    def fine_tuning(self) -> list[Stage]:
+        """The stages that teach a trained net new labels."""
+        return self.stages()
 
     @property
     def is_built_in(self) -> bool:
@@ -70,6 +78,30 @@ class NeuralMethod(Method[NetConfigT]):
     def fit(self, data: TuningData, context: Context) -> tuple[Model, Outcome]:
         network = self._untrained(data.preprocessor, context)
         return NeuralModel(network), train(network, self.stages(), data, context)
+
+    def fine_tune(
+        self, trained: Network, data: TuningData, context: Context
+    ) -> tuple[Model, Outcome]:
+        """`data` must be scaled and coded as the rows of `trained` were."""
+        network = self._untrained(data.preprocessor, context)
+        new = tuple(f"{part}." for part in self.task_parts)
+        kept = {key: x for key, x in trained.state_dict().items() if not key.startswith(new)}
+        own = {key: x for key, x in network.state_dict().items() if key.startswith(new)}
+        try:
+            network.load_state_dict(kept | own)
+        except RuntimeError as error:
+            raise ConfigError(
+                "These settings change the shape of the pretrained net. Leave its sizes alone."
+            ) from error
+        return NeuralModel(network), train(network, self.fine_tuning(), data, context)
+
+    def pretrain(self, data: TuningData, context: Context) -> NeuralModel:
+        """Without labels: the stages before the last, and what that one prepares."""
+        network, (*stages, last) = self._untrained(data.preprocessor, context), self.stages()
+        train_without_labels(network, stages, data, context)
+        if last.before:
+            last.before(network, data.train, context.world)
+        return NeuralModel(network)
 
     def estimate(self, data: TuningData, context: Context) -> Estimate:
         return estimate(self._untrained(data.preprocessor, context), self.stages(), data, context)

@@ -67,8 +67,8 @@ class Cell(nn.Module):
         )  # each (B, groups, 1)
         norm = self.group_norm
         gain = norm.weight.view(N_GROUPS, -1) * (square - mean.square() + norm.eps).rsqrt()
-        shift = norm.bias[:, None] - (gain * mean).view(len(tokens), -1, 1)
-        factors = gain.view(len(tokens), -1, 1) * w
+        shift = norm.bias[:, None] - (gain * mean).view(tokens.shape[0], -1, 1)
+        factors = gain.view(tokens.shape[0], -1, 1) * w
         factors = torch.stack([factors[..., 0] + 1, factors[..., 1] - 1], dim=-1)  # adds x itself
         return (importances[..., None] * factors[:, :, None]).flatten(2) @ parts.flatten(
             1, 2
@@ -94,7 +94,7 @@ class TromptNetwork(Network):
 
     def by_cell(self, batch: Batch) -> Tensor:
         """Each cell's prediction (B, cells, d_output)."""
-        output, pooled = batch.num.new_zeros(len(batch), *self.output_shape), []
+        output, pooled = batch.num.new_zeros(batch.num.shape[0], *self.output_shape), []
         for cell in self.cells:
             output = cell(batch, output)
             pooled.append((F.softmax(self.prompt_score(output), dim=1) * output).sum(dim=1))

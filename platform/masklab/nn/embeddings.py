@@ -41,7 +41,12 @@ class TextEmbedding(nn.Module):
         return self.project(self.vectors) + self.own if kept is None else kept
 
     def forward(self, index: Tensor) -> Tensor:
-        if self.kept is None and index.numel() < len(self.vectors):  # project whichever is fewer
+        # Project whichever is fewer. An exported graph must suit any number of rows.
+        if (
+            self.kept is None
+            and not torch.compiler.is_exporting()
+            and index.numel() < len(self.vectors)
+        ):
             return self.project(self.vectors[index]) + F.embedding(index, self.own)
         return F.embedding(index, self.table())
 

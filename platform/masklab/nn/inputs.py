@@ -106,7 +106,7 @@ class FlatInputs(nn.Module):
         if len(self.marked):
             parts.append(batch.missing.index_select(1, self.marked).float())
         if self.few.chosen:
-            zeros = batch.num.new_zeros(len(batch), self.few.n_levels)
+            zeros = batch.num.new_zeros(batch.num.shape[0], self.few.n_levels)
             parts.append(zeros.scatter_(1, self.few(batch), 1.0))
         if self.many.chosen:
             parts.append(F.embedding(self.many(batch), self.table).flatten(1))

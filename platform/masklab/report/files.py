@@ -24,6 +24,11 @@ def write_report(leaderboard: Leaderboard, folder: Location) -> None:
 
 
 def to_csv(leaderboard: Leaderboard) -> str:
+    return csv_text(csv_rows(leaderboard))
+
+
+def csv_rows(leaderboard: Leaderboard) -> list[list[Any]]:
+    """The header first."""
     header = ["dataset", "origin", "metric", *_CSV_FIELDS, "remarks", "folds", "fold_std"]
     rows: list[list[Any]] = [[*header, *_CSV_VERDICT]]
     for board in leaderboard.datasets.values():
@@ -45,12 +50,17 @@ def to_csv(leaderboard: Leaderboard) -> str:
             rest = ["; ".join(row.remarks), board.folds, row.fold_std]
             verdict = judged.get(row.method, [None] * len(_CSV_VERDICT))
             rows.append([board.name, board.origin, board.metric, *figures, *rest, *verdict])
-    return csv_text(rows)
+    return rows
 
 
 def to_markdown(leaderboard: Leaderboard) -> str:
     boards = leaderboard.datasets.values()
-    verdicts = [f"On {board.label}: {board.verdict.headline}" for board in boards if board.verdict]
+    verdicts = [
+        f"On {board.label}: {sentence}"
+        for board in boards
+        if board.verdict
+        for sentence in (board.verdict.headline, *(c.sentence for c in board.verdict.comparisons))
+    ]
     lines = ["# Leaderboard", "", *markdown_bullets(verdicts)]
     lines += [line for table in tables.all_tables(leaderboard) for line in markdown_lines(table)]
     return "\n".join([*lines, *markdown_bullets(leaderboard.notes), tables.legend(leaderboard), ""])

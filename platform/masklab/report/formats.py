@@ -33,18 +33,18 @@ def csv_text(rows: Iterable[Sequence[Any]]) -> str:
 
 
 def markdown_lines(table: TextTable) -> list[str]:
-    lines = [f"## {_markdown(table.title)}", "", _markdown(table.subtitle), ""]
+    lines = [f"## {markdown_text(table.title)}", "", markdown_text(table.subtitle), ""]
     rule = [":--" if heading in table.words else "--:" for heading in table.header]
     for cells in (table.header, rule, *table.rows):
-        lines.append(f"| {' | '.join(map(_markdown, cells))} |")
+        lines.append(f"| {' | '.join(map(markdown_text, cells))} |")
     return [*lines, "", *markdown_bullets(table.notes)]
 
 
 def markdown_bullets(notes: list[str]) -> list[str]:
-    return [*(f"- {_markdown(note)}" for note in notes), ""] if notes else []
+    return [*(f"- {markdown_text(note)}" for note in notes), ""] if notes else []
 
 
-def _markdown(text: str) -> str:
+def markdown_text(text: str) -> str:
     return re.sub(r"[\\`*\[\]<>|&~]|\b_|_\b", r"\\\g<0>", _one_line(text))
 
 

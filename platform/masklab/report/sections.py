@@ -91,7 +91,8 @@ def _fill(section: Section, folds: list[PreparedDataset], results: dict[str, Com
     board, dataset = section.board, folds[0]
     name, tuned_on = board.name.partition("/")[0], dataset.schema.metric
     section.commands = [prepare_command(dataset, name)]
-    section.commands += [sweep_command(each.folds, name, board.split) for each in results.values()]
+    in_order = sorted(results.values(), key=lambda each: each.folds[0].finished)
+    section.commands += [sweep_command(each.folds, name, board.split) for each in in_order]
     section.figures.append(_cost(board, results))
     shown = _most_telling(board, results)
     with section.unless_damaged():
@@ -145,11 +146,15 @@ def _cost(board: Board, results: dict[str, Combined]) -> Figure:
     return charts.scatter(frame, points, named=True)
 
 
-def _slice_figures(board: Board, found: dict[str, Any], is_dated: bool) -> list[Figure]:
+def _slice_figures(board: Board, found: dict[str, Any], is_dated: bool | None) -> list[Figure]:
     figures = []
     for kind, title, label in (
         ("gaps", "By a row's gaps", "share of its features missing"),
-        ("time", "Over time", "start of the span"),
+        (
+            "time",
+            "Over time",
+            "start of the span" + "; a date is days since 1970" * (is_dated is None),
+        ),
     ):
         if kind not in found:
             continue
@@ -184,7 +189,7 @@ def _slice_figures(board: Board, found: dict[str, Any], is_dated: bool) -> list[
     return [*figures, charts.lines(frame, curves)]
 
 
-def _moment(time: float, is_date: bool) -> str:
+def _moment(time: float, is_date: bool | None) -> str:
     return str(np.datetime64(math.floor(time), "D")) if is_date else f"{time:.6g}"
 
 

@@ -131,6 +131,10 @@ def overall_table(leaderboard: Leaderboard) -> TextTable | None:
             f"chance (Nemenyi, 95%). Elo's interval is from resampling these {len(labels)} datasets"
             + (", which are too few to trust it." if len(labels) < FEWEST_DATASETS else ".")
         )
+    for name, label in zip(leaderboard.overall_datasets, labels, strict=True):
+        verdict = leaderboard.datasets[name].verdict
+        if unequal := [c.method for c in (verdict.comparisons if verdict else ()) if c.is_unequal]:
+            notes.append(f"On {label}, another budget than the reference's: {', '.join(unequal)}.")
     return TextTable(
         title="Overall",
         subtitle=f"over {', '.join(labels)}",
@@ -167,4 +171,4 @@ def coverage_table(leaderboard: Leaderboard) -> TextTable | None:
 def all_tables(leaderboard: Leaderboard) -> list[TextTable]:
     views = (board_table, verdict_table, published_table)
     tables = [view(board) for board in leaderboard.datasets.values() for view in views]
-    return list(filter(None, [*tables, overall_table(leaderboard)]))
+    return list(filter(None, [*tables, overall_table(leaderboard), coverage_table(leaderboard)]))

@@ -26,6 +26,7 @@ class Manifest(Document):
     environment: dict[str, str]
     sha256: dict[str, str]  # by file
     holds_training_rows: bool = False
+    is_encoder: bool = False  # if so, it learned without labels, and cannot predict
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Bundle:
     method: Method[Any]
     preprocessor: Preprocessor
     model: Model
+    is_encoder: bool = False
 
     def predict(self, rows: pa.Table) -> Predictions:
         """Score rows that have the columns of a shard."""
@@ -56,12 +58,13 @@ class Bundle:
     def save(self, folder: Location, environment: dict[str, str]) -> None:
         self.preprocessor.save(folder)
         (folder / self.method.model_file).write_bytes(self.model.to_bytes())
-        sha256 = {file.name: _sha256(file) for file in folder.files("")}
+        sha256 = checksums(folder, [file.name for file in folder.files("")])
         manifest = Manifest(
             spec=self.spec,
             environment=environment,
             sha256=sha256,
             holds_training_rows=self.method.keeps_training_rows,
+            is_encoder=self.is_encoder,
         )
         (folder / "manifest.json").write_document(manifest)
 
@@ -74,15 +77,27 @@ class Bundle:
         preprocessor = Preprocessor.load(folder)
         content = (folder / method.model_file).read_bytes()
         model = method.load(content, preprocessor, torch.device(device), threads)
-        return cls(manifest.spec, method, preprocessor, model)
+        return cls(manifest.spec, method, preprocessor, model, manifest.is_encoder)
 
 
 def check_model(folder: Location) -> Manifest:
     manifest = (folder / "manifest.json").read_document(Manifest)
     for name, expected in manifest.sha256.items():
-        if _sha256(folder / name) != expected:
+        if ".." in name.split("/") or _sha256(folder / name) != expected:
             raise StoreError(f"{folder / name} is damaged. Restore it, or train again.")
     return manifest
+
+
+def checksums(folder: Location, names: list[str]) -> dict[str, str]:
+    return {name: _sha256(folder / name) for name in names}
+
+
+def copy_model(folder: Location, to: Location) -> list[str]:
+    """The names of its files. The manifest comes last, and commits the copy."""
+    names = [*check_model(folder).sha256, "manifest.json"]
+    for name in names:
+        (to / name).write_bytes((folder / name).read_bytes())
+    return names
 
 
 def _sha256(file: Location) -> str:

@@ -21,6 +21,11 @@ class Interval:
     low: float | None = None  # None if the rows are too few to tell
     high: float | None = None
 
+    def within(self, lowest: float, highest: float) -> "Interval":
+        if self.low is None or self.high is None:
+            return self
+        return Interval(self.value, max(self.low, lowest), min(self.high, highest))
+
     def outcome(self, metric: str) -> Outcome:
         """Of a difference."""
         if self.low is None or self.high is None or self.low <= 0 <= self.high:
@@ -52,13 +57,13 @@ def interval(
 
 
 def over_seeds(values: np.ndarray) -> Interval | None:
-    """Of a figure that no sample of rows is behind."""
+    """Of a cosine or a correlation, which no sample of rows is behind."""
     if not math.isfinite(mean := float(values.mean())):
         return None
     if len(values) < 2:
         return Interval(mean)
     reach = _reach([_of_mean(values)], 1)
-    return Interval(mean, mean - reach, mean + reach)
+    return Interval(mean, mean - reach, mean + reach).within(-1.0, 1.0)
 
 
 def _of_mean(values: np.ndarray) -> tuple[float, float]:

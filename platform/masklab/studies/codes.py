@@ -19,7 +19,7 @@ def study_codes(trained: Trained, workers: Workers) -> dict[str, Any]:
     plan, records = trained.plan, [seed[0] for seed in trained.done(0)]
     features = plan.folds[0].schema.features
     named = list(dict.fromkeys(name for group in plan.columns.values() for name in group))
-    among = [features.index(name) for name in (named if len(named) > 3 else features)]
+    among = [features.index(name) for name in named or features]
     chosen = [among[i] for i in np.unique(np.linspace(0, len(among) - 1, MOST_COLUMNS).astype(int))]
     names, notes = [features[index] for index in chosen], []
     if len(chosen) < len(features):

@@ -7,8 +7,9 @@ import numpy as np
 
 from masklab.errors import listed, some
 from masklab.experiments.heldout import THIRDS, HeldOut, Part
+from masklab.metrics import METRICS
 from masklab.stats.bootstrap import Resampled
-from masklab.stats.intervals import interval
+from masklab.stats.intervals import Interval, interval
 from masklab.studies.findings import CONTRAST, Line
 from masklab.studies.measures import ALL_ROWS, Measure
 from masklab.studies.running import Trained, Workers, measured
@@ -33,6 +34,12 @@ def compare_arms(trained: Trained, part: Part, workers: Workers) -> tuple[list[L
                     f"{' in the first fold' * (len(plan.folds) > 1)}: "
                     f"{some(ranked[: max(plan.study.outages.top)])}."
                 )
+        if too_many := [
+            n for n in plan.study.outages.top if n > len(plan.folds[0].schema.features)
+        ]:
+            notes.append(
+                f"The table has fewer than {min(too_many)} columns, so that outage is left out."
+            )
     measures = [
         Measure(analysis, plan.folds[fold], record, part, arguments[fold])
         for arm in range(len(plan.arms))
@@ -82,7 +89,7 @@ def _lines(trained: Trained, scores: list[Scores]) -> list[Line]:
                     variant=arm.variant,
                     point=arm.point,
                     condition=None if plan.study.analysis == "scores" else condition,
-                    score=interval(own) if own else None,
+                    score=_score(own, plan.metric, condition) if own else None,
                     change=interval(own - intact) if own and intact else None,
                     difference=difference,
                     verdict=difference.outcome(plan.metric) if difference else None,
@@ -93,6 +100,15 @@ def _lines(trained: Trained, scores: list[Scores]) -> list[Line]:
                 )
             )
     return lines
+
+
+def _score(own: Resampled, metric: str, condition: str) -> Interval | None:
+    found = interval(own)
+    if found is None or condition == CONTRAST:
+        return found
+    if METRICS[metric].is_error:
+        return found.within(0, np.inf)
+    return found.within({"r2": -np.inf, "gini": -1}.get(metric, 0), 1)
 
 
 def _by_importance(trained: Trained, fold: int, workers: Workers) -> list[str]:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -58,6 +59,10 @@ class Study(Settings):
             settings = dict(entries or {})
             if not isinstance(method := settings.pop("method", self.method), str):
                 raise ConfigError(f"{self.name}: name one method, as in 'method: masktab'.")
+            for key in settings.keys() & self.grid.keys():
+                raise ConfigError(
+                    f"{self.name}: {key} is in both grid and {variant}. Leave one out."
+                )
             lists = self.grid | {key: x for key, x in settings.items() if isinstance(x, list)}
             if len(arms) + math.prod(map(len, lists.values())) > MOST_ARMS:
                 raise ConfigError(f"{self.name} has over {MOST_ARMS:,} models. Shorten its lists.")
@@ -69,11 +74,12 @@ class Study(Settings):
     def reference_of(self, arm: Arm, arms: list[Arm]) -> Arm:
         """The first arm that fits `reference`, at the same point of the grid."""
         wanted = self.reference or {}
+        within = self.grid if len(self.variants) > 1 else ()  # else its points are what is compared
         for other in arms:
-            if all(other.point[key] == arm.point[key] for key in self.grid) and (
+            if all(other.point[key] == arm.point[key] for key in within) and (
                 other.variant == wanted
                 if isinstance(wanted, str)
-                else wanted.items() <= other.settings.items()
+                else all(_plain(other.settings.get(k, ...)) == _plain(x) for k, x in wanted.items())
             ):
                 return other
         hint = suggest(wanted, self.variants) if isinstance(wanted, str) else "Give its name."
@@ -84,6 +90,13 @@ class Study(Settings):
         variants = {method: {"method": method} for method in methods}
         reference = self.reference if self.reference in methods else None
         return self.model_copy(update={"variants": variants, "reference": reference})
+
+
+def _plain(value: Any) -> Any:
+    """PyYAML reads 1e-2 as text."""
+    with suppress(ValueError):
+        return float(value) if isinstance(value, str) else value
+    return value
 
 
 def shipped_studies() -> dict[str, Study]:
@@ -126,7 +139,13 @@ def _read(path: Path) -> Study:
         rule = fault["msg"].replace("Input should", "it should")
         if fault["loc"][0] in ("variants", "grid") and len(fault["loc"]) > 2:
             rule = "give each setting one plain value, or a list of them"
+        if "[key]" in fault["loc"]:
+            place, rule = (
+                f"a name under {fault['loc'][0]}",
+                "YAML reads on, off, yes and no as truths. Quote it",
+            )
         raise ConfigError(f"{path}: {place} is wrong: {rule}.") from error
     arms = study.arms()
-    study.reference_of(arms[0], arms)
+    for arm in arms:
+        study.reference_of(arm, arms)
     return study

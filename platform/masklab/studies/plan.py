@@ -2,23 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 from masklab.data.inference import find_column
 from masklab.data.prepared import PreparedDataset
 from masklab.errors import ConfigError, suggest
-from masklab.experiments.results import SweepResult
-from masklab.experiments.spaces import load_space
-from masklab.experiments.yaml_files import read_yaml, shipped
-from masklab.methods import METHODS, find_method
+from masklab.experiments.latest import latest_sweeps
+from masklab.experiments.untuned import untuned
+from masklab.methods import find_method
 from masklab.methods.base import Method
 from masklab.methods.met import Met
 from masklab.metrics import METRICS, unfit_metric
 from masklab.studies.declared import Arm, Study
-
-# A sweep's first trial on a CPU is cut short by these. A study trains until patience stops it.
-_HURRIED = ("max_steps", "epochs", "decay")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,25 +27,12 @@ class Base:
     def settings(self, method: type[Method[Any]], dataset: PreparedDataset) -> dict[str, Any]:
         if self.tuned:
             return _tuned(method, dataset)
-        if self.on_gpu or not method.distributed or method.name not in METHODS:
-            return {}
-        if small := _small().get(method.name):
-            return dict(small)
-        space = load_space(method, dataset=dataset.info.name, on_gpu=False)
-        return {key: x for key, x in (space.fixed | space.start).items() if key not in _HURRIED}
-
-
-@cache
-def _small() -> dict[str, dict[str, Any]]:
-    return dict(read_yaml(shipped("studies/base/cpu"), kind="study", flag="the installation"))
+        return untuned(method, on_gpu=self.on_gpu)
 
 
 def _tuned(method: type[Method[Any]], dataset: PreparedDataset) -> dict[str, Any]:
-    results, _ = (dataset.store / "results").read_documents(SweepResult)
-    wanted = (dataset.info.fingerprint, dataset.split, method.name)
-    for result in sorted(results, key=lambda result: -result.finished):
-        if result.best and (result.fingerprint, result.split, result.name) == wanted:
-            return result.best.config
+    if (result := latest_sweeps(dataset).get(method.name)) and result.best:
+        return result.best.config
     raise ConfigError(
         f"--tuned takes {method.name}'s settings from a sweep, and {dataset.label} has none. "
         f"Run: masklab sweep {method.name} {dataset.info.name}"
@@ -97,10 +79,11 @@ class Plan:
                 raise ConfigError(
                     f"{study.name} looks inside one MET model. Give it met, met-s or met-r alone."
                 )
-            if len(schema.features) < 4:
-                raise ConfigError(
-                    f"{study.name} needs four columns, and {folds[0].label} lacks them."
-                )
+            if (
+                len({name for names in study.columns.values() for name in names} or schema.features)
+                < 4
+            ):
+                raise ConfigError(f"{study.name} compares columns, so give it four or more.")
         columns = {
             group: [find_column(name, list(schema.features), f"columns {group}") for name in names]
             for group, names in study.columns.items()

@@ -52,6 +52,18 @@ def train(network: Network, stages: list[Stage], data: TuningData, context: Cont
     )
 
 
+def train_without_labels(
+    network: Network, stages: list[Stage], data: TuningData, context: Context
+) -> None:
+    """Stages that stop on their budget, in one process."""
+    network.to(context.world.device).attach(data.train, context.world)
+    course = Course()
+    for stage in stages:
+        _StageRun(network, stage, data, context, course).run(None)
+        course = course.next_stage()
+    network.eval()
+
+
 def make_stepper(
     network: Network, stage: Stage, world: World, *, seconds_left: Callable[[float], float]
 ) -> Stepper:

@@ -53,6 +53,14 @@ class Network(nn.Module):
         losses = F.cross_entropy(outputs.transpose(1, 2), y, reduction="none")
         return mean_over_rows(losses.mean(dim=1), batch)
 
+    def represent_rows(self, batch: Batch) -> Tensor | None:
+        """Each row's representation (B, width), if the net has one to offer."""
+        return None
+
+    def guess_gaps(self, batch: Batch) -> Tensor | None:
+        """A guess at every gap (B, C), as a scaled number or a code, if the net has learned to."""
+        return None
+
     def repeated_blocks(self) -> list[nn.Module]:
         """They size the pieces of a batch on a CPU, and are compiled on a GPU."""
         return []

@@ -1,6 +1,6 @@
 """A user's own table, in any form, as one file or many."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, pairwise
@@ -40,6 +40,7 @@ class Part:
     file: File
     opened: Opened
     is_for_people: bool = False  # if so, it may have blank rows, repeated headers and totals
+    keeps_blank: bool = False
 
     @property
     def names(self) -> list[str] | None:
@@ -49,7 +50,12 @@ class Part:
         return list(dict.fromkeys([*own, *self.file.partition]))
 
     def pieces(self, spool: Spool) -> Iterator[Piece]:
-        step = partial(tidy, source=self.file.label, is_for_people=self.is_for_people)
+        step = partial(
+            tidy,
+            source=self.file.label,
+            is_for_people=self.is_for_people,
+            keeps_blank=self.keeps_blank,
+        )
         for piece, following in pairwise(chain(self.opened.pieces(spool), [None])):
             assert piece is not None
             piece = then(piece, step)
@@ -132,10 +138,14 @@ def open_source(source: str, options: TableOptions) -> Source:
     return Source(source, parts, options, notes)
 
 
-def open_rows(source: str, options: TableOptions) -> Source:
-    """A table that need not have a target: rows to score, or their scores."""
+def open_rows(source: str, options: TableOptions, features: Collection[str] = ()) -> Source:
+    """A table that need not have a target: rows to score, or their scores.
+
+    In a file of `features` alone, a blank row may be a real one, and its place is its only key.
+    """
     files, notes = find_files(source)
     parts = [_open(file, options, options.member) for file in files]
+    parts = [replace(p, keeps_blank={*(p.names or ())} <= {*features}) for p in parts]
     return Source(source, parts, options, notes + [n for part in parts for n in part.opened.notes])
 
 

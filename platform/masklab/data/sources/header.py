@@ -21,6 +21,8 @@ _NOTE = re.compile(r"[^\W\d]{2}.* \S")  # several words
 def find_header(rows: Sequence[Sequence[str]], width: int, target: str | None) -> int:
     """Among the first rows that are not blank: the first wide one, or one naming the target."""
     wanted = (target or "").strip().casefold()
+    if width == 2 == len(rows[0]) and not rows[0][0]:  # one column after an index, from pandas
+        return 0
     wide = [i for i, row in enumerate(rows) if sum(map(bool, row)) > max(1, width // 2)] or [0]
     naming = [i for i in wide[:10] if wanted and wanted in map(str.casefold, rows[i])]
     return (naming or wide)[0]
@@ -46,7 +48,7 @@ def _is_unnamed(name: str) -> bool:
     return bool(_INDEX.fullmatch(name))
 
 
-def tidy(rows: pa.Table, *, source: str, is_for_people: bool) -> Cells:
+def tidy(rows: pa.Table, *, source: str, is_for_people: bool, keeps_blank: bool = False) -> Cells:
     """Name the columns plainly, and leave out those and the rows that are not data."""
     notes, names, columns = [], [], []
     for position, (name, column) in enumerate(zip(rows.column_names, rows.columns, strict=True)):
@@ -63,6 +65,9 @@ def tidy(rows: pa.Table, *, source: str, is_for_people: bool) -> Cells:
     if not (is_for_people and len(rows)):
         return rows, notes
     skipped = _rows_where(rows, lambda _, column: _is_blank(column))
+    if keeps_blank and len(skipped):
+        skipped = skipped[:0]
+        notes.append("Rows with no value at all are scored as all gaps.")
     if len(repeats := _rows_where(rows, _repeats_name)):
         notes.append("Rows that repeat the header are skipped.")
     if len(skipped) or len(repeats):
@@ -80,7 +85,7 @@ def without_totals(rows: pa.Table) -> Cells:
 
 def _footer_label(rows: pa.Table) -> str | None:
     filled = (column for column in rows.columns if not _is_blank(column[-1:]).all())
-    if not is_text(first := next(filled)):
+    if (first := next(filled, None)) is None or not is_text(first):
         return None
     label: str = first[-1].as_py()
     is_note = rows.num_columns > 3 and _NOTE.search(label) and next(filled, None) is None

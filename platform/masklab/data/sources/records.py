@@ -44,7 +44,7 @@ def open_json(text: Text) -> Opened:
 def _read_list(read: Callable[[], bytes], encoding: str | None, source: str) -> Cells:
     content, notes = to_utf8(read().removeprefix(codecs.BOM_UTF8), encoding, source)
     try:
-        return _table(json.loads(content), source), notes
+        return records_table(json.loads(content), source), notes
     except (ValueError, RecursionError) as error:
         raise DataError(f"{source} is not whole JSON: {error}. Export it again.") from error
 
@@ -66,10 +66,10 @@ def _read_lines(
                 f"{place} of {source} is not a whole JSON object: "
                 f"{line[:60].decode(errors='replace')!r}. {_FIX}"
             ) from error
-    return _table(records, source), notes
+    return records_table(records, source), notes
 
 
-def _table(records: list[Any], source: str) -> pa.Table:
+def records_table(records: list[Any], source: str) -> pa.Table:
     if not all(isinstance(record, dict) for record in records):
         raise DataError(f"{source} holds JSON that is not a row. {_FIX}")
     names = dict.fromkeys(name for record in records for name in record)

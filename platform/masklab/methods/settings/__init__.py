@@ -13,3 +13,9 @@ class MethodConfig(Settings):
     label_fraction: float = Field(
         1.0, gt=0, le=1, description="Share of training rows that keep their label"
     )
+
+
+class EnsembleConfig(Settings):
+    members: str | None = Field(None, description="The sweeps to choose from, as A,B,...; else all")
+    steps: int = Field(40, ge=1, le=1000, description="Of greedy selection, with replacement")
+    calibrate: bool = Field(False, description="Fit its probabilities to the validation rows")

@@ -1,4 +1,4 @@
-# A study's nets on a CPU. Patience alone stops them. On a GPU they have their papers' settings.
+# The papers' nets on a CPU, for studies and estimators. Patience alone stops them.
 masktab:
   d_token: 16
   n_blocks: 2

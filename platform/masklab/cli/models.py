@@ -1,0 +1,128 @@
+"""The `export` and `finetune` commands."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+
+from masklab.cli.console import bar, say, show, show_json, working
+from masklab.cli.datasets import introduce, open_dataset
+from masklab.cluster.placement import Capacity, choose_gpus
+from masklab.config import parse_assignments
+from masklab.data import catalog
+from masklab.data.prepared import PreparedDataset, find_dataset
+from masklab.data.schema import Schema
+from masklab.errors import ConfigError, DataError, some
+from masklab.report.numbers import scores_text
+from masklab.runs.job import split_label
+from masklab.shipping import fitting
+from masklab.shipping.card import Card
+from masklab.shipping.export import choose_sweep, export_sweep
+from masklab.shipping.folders import check_replaceable
+from masklab.shipping.predictor import Predictor
+from masklab.storage import Location, open_store
+
+
+def local_device(gpus: float | None) -> str:
+    """For work in this process."""
+    capacity = Capacity(cpus=1, gpus=torch.cuda.device_count(), node_cpus=1)
+    wanted = 0 if gpus is None and not capacity.gpus else gpus  # MASKLAB_GPUS is for the workers
+    return "cuda" if choose_gpus(capacity, workers=1, gpus=wanted) else "cpu"
+
+
+def export(
+    method: str,
+    name: str,
+    *,
+    out: str,
+    onnx: bool,
+    split: str | None,
+    store: str | None,
+    as_json: bool,
+) -> None:
+    location, name, folder = open_store(store), catalog.short_name(name), Location.parse(out)
+    if name in catalog.BUILT_IN and not find_dataset(
+        location, name, catalog.split_name(name, split)
+    ):
+        raise ConfigError(f"{location} has no sweeps on {name} yet. Run: masklab compare {name}")
+    with working():
+        dataset = catalog.open_dataset(location, name, split=split)
+        card, stray = export_sweep(dataset, choose_sweep(dataset, method), folder, onnx=onnx)
+    if stray is not None:
+        say(f"ONNX Runtime agrees with the model to {stray:.1g}.")
+    _show(card, folder, split_label(dataset), as_json, onnx_difference=stray)
+
+
+def _show(card: Card, folder: Location, label: str, as_json: bool, **more: float | None) -> None:
+    if as_json:
+        shown = card.model_dump(mode="json", exclude={"usual", "scores"})
+        scores = {part: card.scores.get(part) for part in ("validation", "test")}
+        show_json({"model": folder.uri, **shown, **scores, **more})
+        return
+    scores_shown = "; ".join(
+        f"{part} {scores_text(own)}" for part, own in list(card.scores.items())[:2]
+    )
+    show(f"{card.name} on {label}: {scores_shown}", "bold")
+    if card.verdict:
+        show(card.verdict)
+    show(f"Model: {folder}")
+
+
+def finetune(
+    model: str,
+    name: str,
+    settings: list[str],
+    *,
+    out: str,
+    seed: int,
+    gpus: float | None,
+    split: str | None,
+    store: str | None,
+    as_json: bool,
+) -> None:
+    check_replaceable(folder := Location.parse(out))
+    given, device = parse_assignments(settings), local_device(gpus)
+    with working():
+        fitting.encoder_of(pretrained := Predictor.load(model))
+        introduce(dataset := open_dataset(open_store(store), name, split))
+        schema = _schema(pretrained, dataset)
+        with bar("Fine-tuning") as update:
+            train, val = (_rows(pretrained, dataset, part) for part in ("train", "val"))
+            tuned = fitting.Fit(
+                schema=schema,
+                train=train,
+                val=val,
+                dataset=dataset.label,
+                split=dataset.info.splits[dataset.split].recipe,
+                seed=seed,
+                device=device,
+                report=lambda progress: update(progress.share_done, progress.stage),
+            ).from_pretrained(pretrained, given)
+        fitting.save(tuned, folder)
+    _show(tuned.exported_card("finetune"), folder, split_label(dataset), as_json)
+
+
+def _schema(pretrained: Predictor, dataset: PreparedDataset) -> Schema:
+    old, new = pretrained.schema, dataset.schema
+    schema = fitting.with_new_target(old, new)
+    if absent := [name for name in pretrained.columns if name not in new.features]:
+        raise DataError(
+            f"{dataset.label} lacks the pretrained model's {some(absent)}. "
+            "Prepare it with those columns, even if they are empty."
+        )
+    if unused := [name for name in new.features if name not in old.features]:
+        say(f"Note: the pretrained model has no place for {some(unused)}.", "yellow")
+    return schema
+
+
+def _rows(pretrained: Predictor, dataset: PreparedDataset, part: str) -> pa.Table:
+    """Parsed again, since a small table may have typed a column otherwise."""
+    stored, schema = pa.concat_tables(dataset.shards(part)), dataset.schema
+    raw = dict(zip(stored.column_names, stored.columns, strict=True))
+    for name in schema.parsing.dates:
+        raw[name] = (
+            pc.round(pc.multiply(raw[name], 86_400e6)).cast(pa.int64()).cast(pa.timestamp("us"))
+        )
+    rows = pretrained.parser.parse(pa.table(raw))
+    for name in filter(None, (schema.target, schema.roles.weight)):
+        rows = rows.append_column(name, stored[name])
+    return rows
