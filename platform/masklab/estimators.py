@@ -21,9 +21,9 @@ from sklearn.utils.validation import (
 
 from masklab.data.cells import spelt
 from masklab.data.dealing import stratified
-from masklab.data.frames import has_names, schema_of, stacked, to_table
+from masklab.data.frames import has_names, schema_of, to_table
 from masklab.data.parsing import Parser
-from masklab.data.schema import Roles, Schema
+from masklab.data.schema import ROW_ID, Roles, Schema
 from masklab.data.text import HASH
 from masklab.errors import ConfigError
 from masklab.experiments.untuned import untuned
@@ -35,6 +35,8 @@ from masklab.shipping.tasks import Embed
 from masklab.storage import Location
 
 _WEIGHT = "masklab_weight"
+# On few rows AUC may peak at the first tree, whose probabilities are all near the base rate.
+LEAST_ROUNDS = 100
 
 
 class _Estimator(BaseEstimator):
@@ -92,20 +94,21 @@ class _Estimator(BaseEstimator):
         return self.model_.parser.parse(self._raw(X, reset=False))
 
     def _fit(
-        self, raw: pa.Table, task: Schema, extras: dict[str, Any], is_val: np.ndarray | None
+        self, parts: list[pa.Table], task: Schema, extras: dict[str, Any], is_val: np.ndarray | None
     ) -> None:
         """`extras` are the target and the weights. Without `is_val`, no label is learned."""
         random = check_random_state(self.random_state)
         device = "cuda" if torch.cuda.is_available() else "cpu"
         pretrained = Predictor.load(self.pretrained) if self.pretrained else None
-        schema = schema_of(raw, task)
+        schema = schema_of(raw := parts[0], task)
         if pretrained:
             schema = fitting.with_new_target(pretrained.schema, schema)
             parser = Parser(schema, pretrained.parser.words)
             parser.check_columns(raw.column_names, "X", absent_as_gaps=False, flag="it as all NaN")
         else:
             parser = Parser(schema, dict.fromkeys(schema.categorical, ()))
-        rows = parser.parse(raw)
+        rows = pa.concat_tables(map(parser.parse, parts)).drop_columns(ROW_ID)
+        rows = rows.append_column(ROW_ID, pa.array(np.arange(len(rows))))
         for name, cells in extras.items():
             rows = rows.append_column(name, pa.array(cells))
         order = np.random.default_rng(0).permutation(len(rows))
@@ -133,6 +136,8 @@ class _Estimator(BaseEstimator):
             schema.categorical or hasattr(self, "feature_names_in_")
         ):
             settings["text_model"] = HASH  # there is no text to download a model for
+        if "min_rounds" in kind.setting_names():
+            settings["min_rounds"] = LEAST_ROUNDS
         self.model_ = fit.anew(kind.configure(settings | dict(self.config or {}), source="config"))
 
 
@@ -163,24 +168,32 @@ class _Supervised(_Estimator):
         )
         if len(y) < 2:
             raise ValueError("There is only 1 sample, and so nothing to learn.")
-        if not 0 < self.validation_fraction < 1:
-            raise ValueError(f"validation_fraction is {self.validation_fraction}. Give 0.2, say.")
-        name = name if isinstance(name, str) and name and name not in raw.column_names else "target"
+        if not 0 < self.validation_fraction <= 0.5:
+            raise ValueError(f"validation_fraction is {self.validation_fraction}. Give up to 0.5.")
+        name = (
+            name
+            if isinstance(name, str) and name and name not in (*raw.column_names, ROW_ID, _WEIGHT)
+            else "target"
+        )
         name += "_" * (name in raw.column_names)
         task = self._task(y, name).model_copy(
             update={"roles": Roles(weight=None if weight is None else _WEIGHT)}
         )
+        parts = [raw]
         if eval_set is None:
             is_val = self._held_out(y, weight)
         else:
-            later = self._raw(eval_set[0], reset=False)
+            X_later, y_later = (
+                eval_set[0] if len(eval_set) == 1 else eval_set
+            )  # as XGBoost takes it
+            parts.append(later := self._raw(X_later, reset=False))
             is_val = np.arange(len(raw) + len(later)) >= len(raw)
-            raw, y = stacked(raw, later), np.concatenate([y, self._checked(eval_set[1], later)])
+            y = np.concatenate([y, self._known(self._checked(y_later, later))])
             weight = (
                 None if weight is None else np.append(weight, np.full(len(later), weight.mean()))
             )
         extras = {name: self._target(y), **({} if weight is None else {_WEIGHT: weight})}
-        self._fit(raw, task, extras, is_val)
+        self._fit(parts, task, extras, is_val)
         return self
 
     def _checked(self, y: Any, raw: pa.Table) -> np.ndarray:
@@ -193,8 +206,12 @@ class _Supervised(_Estimator):
     def _held_out(self, y: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
         """None is, if they would be too few to score. The training rows then stand in."""
         strata = self._strata(y) if weight is None else np.where(weight > 0, self._strata(y), -1)
-        is_val = (stratified(strata, (max(0.5, 1 - self.validation_fraction),)) > 0) & (strata >= 0)
+        is_val = (stratified(strata, (1 - self.validation_fraction,)) > 0) & (strata >= 0)
         return is_val & (len(np.unique(y[is_val])) > 1)
+
+    def _known(self, y: np.ndarray) -> np.ndarray:
+        """The labels of `eval_set`, in the training labels' type."""
+        return y
 
     def _task(self, y: np.ndarray, name: str) -> Schema:
         raise NotImplementedError
@@ -221,6 +238,11 @@ class MaskLabClassifier(ClassifierMixin, _Supervised):
         labels = tuple(self._target(self.classes_).to_pylist())
         task = "binary" if len(labels) == 2 else "multiclass"
         return Schema(numeric=(), categorical=(), target=name, task=task, classes=labels)
+
+    def _known(self, y: np.ndarray) -> np.ndarray:
+        if not np.isin(y, self.classes_).all() or len(np.unique(y)) < 2:
+            raise ValueError("eval_set needs two or more of y's classes, and no other.")
+        return self.classes_[self._strata(y)]
 
     def _target(self, y: np.ndarray) -> Any:
         return spelt(pa.array(y))
@@ -272,7 +294,7 @@ class MetTransformer(TransformerMixin, _Estimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         raw = self._raw(X, reset=True)
         task = Schema(numeric=(), categorical=(), target="masklab_none", task="regression")
-        self._fit(raw, task, {task.target: np.zeros(len(raw))}, None)
+        self._fit([raw], task, {task.target: np.zeros(len(raw))}, None)
         return self
 
     def transform(self, X: Any) -> np.ndarray:

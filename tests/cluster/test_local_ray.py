@@ -64,15 +64,15 @@ def test_compare_ranks_a_file_in_reused_trial_actors(store, tmp_path):
     assert ended.err.startswith(
         "Sweeping masktab, met, xgboost, lightgbm, catboost on my-prices, on this machine"
     )
-    assert [(row["rank"], row["trials"], row["seeds"]) for row in rows] == [
-        (rank, 3, 2) for rank in range(1, 6)
-    ]
+    assert sorted((row["trials"], row["seeds"]) for row in rows) == [(1, 2), *[(3, 2)] * 5]
+    assert [row["rank"] for row in rows][-3:] == [4, 5, 6]
     assert rows[0]["test"] < 4 < rows[-1]["test"]
     assert [entry["method"] for entry in ended.json["overall"]] == [row["method"] for row in rows]
     assert {file.name for file in (tmp_path / "out").iterdir()} == {
         "index.html",
         "leaderboard.csv",
         "leaderboard.md",
+        "leaderboard.tex",
     }
     assert not marked(mark)
     assert not list(Path(store.path, "scratch").iterdir())

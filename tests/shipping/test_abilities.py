@@ -64,6 +64,12 @@ def test_a_filled_date_is_a_date_and_a_model_without_heads_is_refused(loans, tmp
     )
     assert pd.to_datetime(filled.opened).between("2020-01-13", "2022-04-01").all()
     assert str(filled.opened[20]) == "2020-02-02"
+    zoned = (
+        pd.to_datetime(frame.opened, dayfirst=True)
+        .dt.tz_localize("Asia/Tokyo")
+        .mask(frame.index < 9)
+    )
+    assert load(folder / "met").impute(frame.assign(opened=zoned)).opened[9:].equals(zoned[9:])
     plain = MaskLabClassifier(config=SMALL["masktab"] | {"objective": "task", "epochs": 1})
     for model in (load(folder / "lightgbm"), plain.fit(frame[["amount", "noise"]], frame.y).model_):
         with pytest.raises(ConfigError, match="has not learned to rebuild"):

@@ -98,3 +98,14 @@ def test_an_encoder_without_labels_is_saved_fine_tuned_and_shipped(tmp_path):
         tuned.predict(X)
     )
     assert list(pickle.loads(pickle.dumps(tuned)).predict(X)) == list(tuned.predict(X))
+
+
+def test_text_is_taken_as_it_stands_and_a_perfect_first_tree_does_not_end_boosting():
+    X = pd.DataFrame({"k": np.resize(np.array(["1.0", "NA", None, "beta", "beta"]), 300)})
+    X["bin"] = pd.cut(np.arange(300), 3)
+    for level in ("1.0", "NA"):
+        y = (X.k == level).to_numpy()
+        model = MaskLabClassifier("xgboost").fit(X, y, eval_set=[(X[:50], y[:50] * 1)])
+        assert list(model.predict(X)) == list(y)
+    with pytest.raises(ValueError, match="two or more"):
+        model.fit(X, y, eval_set=(X[:1], y[:1]))

@@ -1,6 +1,7 @@
 """`export` and `predict`, on rows as people bring them."""
 
 import json
+import os
 import shutil
 
 import numpy as np
@@ -9,6 +10,8 @@ import polars as pl
 import pytest
 
 from masklab import load
+from masklab.data.catalog import prepare
+from masklab.data.schema import TableOptions
 from masklab.errors import DataError, DataWarning
 from support import contents, signal_frame, store_frame, sweep_small
 
@@ -57,6 +60,39 @@ def test_every_form_of_the_same_rows_gives_the_same_scores(loans, predict, tmp_p
         pd.testing.assert_frame_equal(model.predict(rows), wanted)
     pd.testing.assert_frame_equal(model.predict(typed[5:6]), wanted[5:6])
     assert list(model.predict(typed[:0])) == list(wanted)
+
+
+def test_cells_that_a_tool_has_respelt_keep_their_meaning(loans):
+    _, frame, folder = loans
+    model = load(folder / "lightgbm")
+    respelt = frame.assign(branch=frame.branch.astype(float).astype(str), insured=frame.insured * 1)
+    respelt["opened"] = pd.to_datetime(frame.opened, dayfirst=True).dt.to_period("D")
+    pd.testing.assert_frame_equal(model.predict(respelt), model.predict(frame))
+    assert model.predict(frame.iloc[0]).equals(model.predict(frame[:1]))
+
+
+def test_a_typed_number_among_text_keeps_its_value_under_a_decimal_comma(store, masklab, tmp_path):
+    frame = signal_frame()[["colour", "amount", "y"]].replace({"red": "Average"})
+    frame.to_csv(tmp_path / "t.csv", sep=";", decimal=",", index=False)
+    sweep_small(prepare(store, "t", str(tmp_path / "t.csv"), TableOptions(target="y")), "lightgbm")
+    masklab("export", "lightgbm", "t", "--out", tmp_path / "m")
+    rows = pd.DataFrame({"colour": ["blue", "blue", "Average"], "amount": [0.125, "n/a", -1.0]})
+    model = load(tmp_path / "m")
+    wanted = model.predict(rows.assign(amount=[0.125, None, -1.0]))
+    pd.testing.assert_frame_equal(model.predict(rows), wanted)
+    rows.to_excel(tmp_path / "rows.xlsx", index=False)  # whose last row is no total
+    rows.to_json(tmp_path / "rows.json", orient="records")
+    for name in ("rows.xlsx", "rows.json"):
+        masklab("predict", tmp_path / "m", tmp_path / name, "--out", tmp_path / "out.parquet")
+        pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out.parquet"), wanted)
+
+
+def test_an_export_fills_the_folder_that_one_stands_in(loans, masklab, tmp_path, monkeypatch):
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+    for method in ("masktab", "lightgbm"):
+        masklab("export", method, "signal", "--store", loans[0].store, "--out", ".")
+    assert sorted(os.listdir()) == sorted(os.listdir(loans[2] / "lightgbm"))
 
 
 def test_an_absent_column_is_named_or_on_request_all_gaps(loans, predict, tmp_path):

@@ -184,7 +184,8 @@ def test_a_method_that_always_wins_has_a_finite_rating():
     assert np.mean(ratings) == pytest.approx(1000)
 
 
-def test_the_critical_difference_is_demsars():
-    for n_methods, q in ((2, 1.960), (4, 2.569), (10, 3.164)):  # his Table 5
-        spread = np.sqrt(n_methods * (n_methods + 1) / (6 * 14))
-        assert ranks.critical_difference(n_methods, 14) == pytest.approx(q * spread, rel=1e-3)
+@pytest.mark.parametrize("n_methods", [2, 4, 26])
+def test_the_critical_difference_is_from_scipys_studentized_range(n_methods):
+    q = scipy.stats.studentized_range.ppf(0.95, n_methods, np.inf) / np.sqrt(2)
+    spread = np.sqrt(n_methods * (n_methods + 1) / (6 * 14))
+    assert ranks.critical_difference(n_methods, 14) == pytest.approx(q * spread, rel=1e-4)

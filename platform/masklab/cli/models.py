@@ -1,5 +1,7 @@
 """The `export` and `finetune` commands."""
 
+from dataclasses import replace
+
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
@@ -9,6 +11,7 @@ from masklab.cli.datasets import introduce, open_dataset
 from masklab.cluster.placement import Capacity, choose_gpus
 from masklab.config import parse_assignments
 from masklab.data import catalog
+from masklab.data.parsing import Parser
 from masklab.data.prepared import PreparedDataset, find_dataset
 from masklab.data.schema import Schema
 from masklab.errors import ConfigError, DataError, some
@@ -84,9 +87,9 @@ def finetune(
     with working():
         fitting.encoder_of(pretrained := Predictor.load(model))
         introduce(dataset := open_dataset(open_store(store), name, split))
-        schema = _schema(pretrained, dataset)
+        parser = replace(pretrained.parser, schema=(schema := _schema(pretrained, dataset)))
         with bar("Fine-tuning") as update:
-            train, val = (_rows(pretrained, dataset, part) for part in ("train", "val"))
+            train, val = (_rows(parser, dataset, part) for part in ("train", "val"))
             tuned = fitting.Fit(
                 schema=schema,
                 train=train,
@@ -114,7 +117,7 @@ def _schema(pretrained: Predictor, dataset: PreparedDataset) -> Schema:
     return schema
 
 
-def _rows(pretrained: Predictor, dataset: PreparedDataset, part: str) -> pa.Table:
+def _rows(parser: Parser, dataset: PreparedDataset, part: str) -> pa.Table:
     """Parsed again, since a small table may have typed a column otherwise."""
     stored, schema = pa.concat_tables(dataset.shards(part)), dataset.schema
     raw = dict(zip(stored.column_names, stored.columns, strict=True))
@@ -122,7 +125,7 @@ def _rows(pretrained: Predictor, dataset: PreparedDataset, part: str) -> pa.Tabl
         raw[name] = (
             pc.round(pc.multiply(raw[name], 86_400e6)).cast(pa.int64()).cast(pa.timestamp("us"))
         )
-    rows = pretrained.parser.parse(pa.table(raw))
+    rows = parser.parse(pa.table(raw))
     for name in filter(None, (schema.target, schema.roles.weight)):
         rows = rows.append_column(name, stored[name])
     return rows

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from ray import serve
+from ray._common.network_utils import build_address
+from ray.util import get_node_ip_address
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 
@@ -24,8 +26,17 @@ ON_THE_LOOP = 256  # rows, which are quicker to score than to hand to a thread
 ROUTES = {"/predict": "POST", "/health": "GET"}
 
 
+def _keep_to_this_node() -> None:
+    """A replica opens a port of its own on every interface. Only the node's address needs it."""
+    from ray.serve._private import replica
+
+    address, add_port = build_address(get_node_ip_address(), 0), replica.add_port_to_grpc_server
+    replica.add_port_to_grpc_server = lambda server, _: add_port(server, address)
+
+
 class Model:
     def __init__(self, files: Packed, device: str, most_bytes: int, absent_as_gaps: bool) -> None:
+        _keep_to_this_node()
         limit_threads_with_torch(1)
         self._predictor = Predictor.of_packed(files, device=device)
         self._most_bytes, self._absent_as_gaps = most_bytes, absent_as_gaps

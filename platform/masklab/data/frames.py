@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from masklab.data.cells import is_moment, is_number
+from masklab.data.cells import GAPS, is_moment, is_number, is_text
 from masklab.data.column_types import has_clock
 from masklab.data.dates import days
 from masklab.data.schema import ParseRecipe, Schema
-from masklab.data.sources.pieces import stack_columns
 from masklab.data.sources.records import column_of
 from masklab.errors import DataError
 
@@ -24,8 +23,12 @@ def has_names(rows: Any) -> bool:
     )
 
 
-def to_table(rows: Any) -> pa.Table:
-    """An array's columns are named x0, x1 and so on."""
+def to_table(rows: Any, decimal: str = ".") -> pa.Table:
+    """An array's columns are named x0, x1 and so on. Numbers among text get the `decimal` mark."""
+    if isinstance(rows, pd.Series) or (
+        isinstance(rows, dict) and not any(map(pd.api.types.is_list_like, rows.values()))
+    ):
+        rows = [dict(rows)]
     if isinstance(rows, dict) or (isinstance(rows, list) and rows and isinstance(rows[0], dict)):
         rows = pd.DataFrame(rows)
     if not has_names(rows):
@@ -36,7 +39,10 @@ def to_table(rows: Any) -> pa.Table:
             )
         rows = pd.DataFrame(cells).add_prefix("x")
     if isinstance(rows, pd.DataFrame):
-        names, columns = list(rows.columns), [_of_series(column) for _, column in rows.items()]
+        names, columns = (
+            list(rows.columns),
+            [_of_series(column, decimal) for _, column in rows.items()],
+        )
     else:
         names, columns = (table := pa.table(rows)).column_names, list(map(_plain, table.columns))
     names = [str(name).strip() for name in names]
@@ -45,11 +51,16 @@ def to_table(rows: Any) -> pa.Table:
     return pa.table(columns, names)
 
 
-def _of_series(column: pd.Series) -> pa.Array:
+def _of_series(column: pd.Series, decimal: str) -> pa.Array:
+    kind = column.cat.categories.dtype if column.dtype == "category" else column.dtype
+    if isinstance(kind, pd.PeriodDtype):
+        column = column.astype(kind).dt.to_timestamp()
+    elif isinstance(kind, pd.IntervalDtype):
+        column = column.astype(object).map(str, na_action="ignore")
     try:
         return pa.array(column, from_pandas=True)
     except (pa.ArrowException, TypeError, OverflowError):  # cells of several types
-        return column_of([_cell(cell) for cell in column])
+        return column_of([_cell(cell) for cell in column], decimal)
 
 
 def _cell(cell: Any) -> Any:
@@ -74,12 +85,6 @@ def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return column.cast(pa.large_string()) if pa.types.is_string_view(kind) else column
 
 
-def stacked(*tables: pa.Table) -> pa.Table:
-    """Of the same columns, whose types may differ."""
-    names = tables[0].column_names
-    return pa.table([stack_columns([table[name] for table in tables]) for name in names], names)
-
-
 def schema_of(raw: pa.Table, task: Schema) -> Schema:
     """`task` with the features of a frame, whose types say what they are: text is a category."""
     dates = tuple(name for name in raw.column_names if is_moment(raw[name]))
@@ -94,9 +99,16 @@ def schema_of(raw: pa.Table, task: Schema) -> Schema:
         for unit in ("month", "weekday", "hour")[: 2 + has_clock(days(raw[name]))]
         if (feature := f"{name}.{unit}") not in raw.column_names
     }
+    # A frame has real gaps, so text such as NA is meant as it stands.
+    words = (
+        column.unique().to_pylist()
+        for column in raw.columns
+        if is_text(column) or pa.types.is_dictionary(column.type)
+    )
+    levels = tuple(sorted({word for own in words for word in own if word and word in GAPS}))
     changes = {
         "numeric": (*numeric, *calendar),
         "categorical": tuple(name for name in raw.column_names if name not in set(numeric)),
-        "parsing": ParseRecipe(dates=dates, calendar=calendar),
+        "parsing": ParseRecipe(dates=dates, calendar=calendar, not_missing=levels),
     }
     return task.model_copy(update=changes)

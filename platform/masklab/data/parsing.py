@@ -1,9 +1,12 @@
 """Later rows, read as a model's training rows were."""
 
+import re
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +23,6 @@ from masklab.data.cells import (
     convert,
     gap_tokens,
     is_moment,
-    is_number,
     is_text,
     number_pattern,
     plain_numbers,
@@ -31,8 +33,6 @@ from masklab.data.inference import matching
 from masklab.data.plan import flat
 from masklab.data.schema import ROW_ID, Schema
 from masklab.errors import DataError, some, suggest
-
-_TRUTHS = ("true", "false")
 
 
 @dataclass(frozen=True)
@@ -89,11 +89,11 @@ class Parser:
         for name in self.columns:
             kind = pa.large_string() if name in self.words else pa.float64()
             cells = raw[found[name]] if name in found else pa.nulls(len(raw))
+            if pa.types.is_nested(cells.type):
+                raise DataError(f"Column {name!r} holds lists or records. Give plain values.")
             if cells.null_count == len(cells):
                 columns[name] = pa.nulls(len(raw), kind)
                 continue
-            if pa.types.is_nested(cells.type):
-                raise DataError(f"Column {name!r} holds lists or records. Give plain values.")
             cells = flat(name, cells)
             cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
             if name in self.words:
@@ -133,7 +133,10 @@ class Parser:
                     f"Column {name!r} holds {doubtful[0].as_py()!r}, and the model's training "
                     "dates did not say whether day or month comes first. Write it as 2024-01-31."
                 )
-        return convert(name, cells, Reading("date"), self.notation)
+        try:
+            return convert(name, cells, Reading("date"), self.notation)
+        except DataError as error:  # its advice is for `prepare`
+            raise DataError(f"{str(error).partition('. ')[0]}. Write it as 2024-01-31.") from error
 
     def _misfit(self, cells: pa.Array, pattern: str) -> str | None:
         words = as_text(cells.unique(), self.notation.gaps, strip_point=False)
@@ -141,29 +144,42 @@ class Parser:
         return misfits[0].as_py()[:60] if len(misfits) else None
 
     def _categories(self, name: str, cells: pa.Array) -> pa.Array:
-        strips_point, spellings = self._spellings[name]
-        levels = convert(name, cells, Reading("text", strips_point=strips_point), self.notation)
-        words = levels.dictionary
-        if spellings and (
-            is_number(cells) or spellings.keys() <= set(_TRUTHS) or not is_text(cells)
-        ):
-            own = [word and spellings.get(word.lower(), word) for word in words.to_pylist()]
-            words = pa.array(own, pa.large_string())
-        return words.take(levels.indices)
+        known = self._vocabularies[name]
+        levels = convert(
+            name, cells, Reading("text", strips_point=known.strips_point), self.notation
+        )
+        return known.respelt(levels.dictionary).take(levels.indices)
 
     @cached_property
-    def _spellings(self) -> dict[str, tuple[bool, dict[str, str]]]:
-        return {name: _spelling(words) for name, words in self.words.items()}
+    def _vocabularies(self) -> dict[str, "_Vocabulary"]:
+        return {name: _Vocabulary(words) for name, words in self.words.items()}
 
 
-def _spelling(words: Sequence[str]) -> tuple[bool, dict[str, str]]:
-    """Whether 1.0 was read as 1, and the words that a typed cell stands for: 007 for 7, say."""
-    text = pa.array(words, pa.large_string())
-    strips_point = all_match(text, DIGITS) and not any(word.endswith(".0") for word in words)
-    spellings = {word.lower(): word for word in words if word.lower() in _TRUTHS}
-    with suppress(pa.ArrowInvalid):
-        coded = text.filter(pc.match_substring_regex(text, r"^-?\d{1,15}(\.\d+)?$"))
-        pairs = zip(spelt(coded.cast(pa.float64())).to_pylist(), coded.to_pylist(), strict=True)
-        known = set(words)
-        spellings |= {number: word for number, word in pairs if number not in known}
-    return strips_point, spellings
+class _Vocabulary:
+    """pandas, Excel and JSON respell cells: 007 as 7, 2 as 2.0, True as TRUE or 1."""
+
+    def __init__(self, words: Sequence[str]) -> None:
+        text, self._words = pa.array(words, pa.large_string()), set(words)
+        are_numbers = bool(words) and all_match(text, DIGITS)
+        self.strips_point = are_numbers and not any(word.endswith(".0") for word in words)
+        meanings = [(meaning, word) for word in words if (meaning := _meaning(word)) is not None]
+        counts = Counter(meaning for meaning, _ in meanings)
+        self._by_meaning = {meaning: word for meaning, word in meanings if counts[meaning] == 1}
+
+    def respelt(self, words: pa.Array) -> pa.Array:
+        """An unknown word becomes the known one that means the same, if there is just one."""
+        if not self._by_meaning:
+            return words
+        own = [
+            word
+            if word is None or word in self._words
+            else self._by_meaning.get(_meaning(word), word)
+            for word in words.to_pylist()
+        ]
+        return pa.array(own, pa.large_string())
+
+
+def _meaning(word: str) -> Any:
+    if re.fullmatch(DIGITS, word):
+        return Decimal(word)
+    return {"true": 1, "false": 0}.get(word.lower())

@@ -162,8 +162,15 @@ def _by_order(others: pa.Table, n_given: int, rows: HeldOut, file: str) -> np.nd
             f"matched by their order. {fix}"
         )
     given = others.take(rows.row_id) if others.num_columns else others
-    parser = Parser(schema, dict.fromkeys(schema.categorical, ()))
-    shared = [name for name in parser.columns if name in given.column_names][:COLUMNS_CHECKED]
+    own_columns = [name for name in schema.features if name not in schema.parsing.calendar]
+    shared = [name for name in own_columns if name in given.column_names][:COLUMNS_CHECKED]
+    parser = Parser(
+        schema,
+        {
+            name: rows.column(name).drop_null().unique().to_pylist() if name in shared else ()
+            for name in schema.categorical
+        },
+    )
     pairs = {}
     with suppress(DataError):  # the file is written otherwise, so it shows nothing
         parsed = parser.parse(given.select(shared))

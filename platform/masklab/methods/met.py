@@ -120,6 +120,8 @@ class MetNetwork(Network):
             rebuilt = self.autoencoder(x.gather(1, order[:, : self.n_visible]), order)
             mean.scatter_add_(1, order, rebuilt / MASKS_PER_GUESS)
         codes = mean[:, n_numeric:] * self.code_moments[1] + self.code_moments[0]
+        # Near the mean code it knows little, and the commonest category is then the best guess.
+        codes = codes.masked_fill(mean[:, n_numeric:] < 0.5, 1.0)
         return torch.cat([mean[:, :n_numeric], codes], dim=1)
 
     def repeated_blocks(self) -> list[nn.Module]:

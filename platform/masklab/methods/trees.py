@@ -129,7 +129,8 @@ class Referee:
         self.scores.append(score)
         score *= self.preprocessor.fitted.target_scale
         self.n_rounds += 1
-        if not self.best_round or merit(metric, score) > merit(metric, self.best):
+        is_early = self.n_rounds <= getattr(self.config, "min_rounds", 1)
+        if is_early or merit(metric, score) > merit(metric, self.best):
             self.best_round, self.best = self.n_rounds, score
         if self.n_rounds % ROUNDS_PER_ENTRY == 0:
             self.history.append({"stage": self.config.stage, "step": self.n_rounds, metric: score})

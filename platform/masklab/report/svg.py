@@ -24,7 +24,9 @@ def _safe(text: object) -> Markup:
 
 
 def shortened(text: str, n_characters: int) -> str:
-    return text if len(text) <= n_characters else f"{text[: n_characters - 1]}…"
+    """In the middle, as the names of a table's columns often differ only at their ends."""
+    half = (n_characters - 1) // 2
+    return text if len(text) <= n_characters else f"{text[:half]}…{text[-half:]}"
 
 
 class Figure:

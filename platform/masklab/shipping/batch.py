@@ -72,7 +72,11 @@ class FileJob:
             check_output(out)
         # One of the model's columns shows which line is the header, and which sheet to read.
         hint = predictor.columns[0] if len(predictor.columns) > 1 else None
-        source = open_rows(file, replace(options, target=hint), predictor.columns)
+        reading = replace(
+            options, target=hint, decimal=options.decimal or predictor.schema.parsing.decimal
+        )
+        levels = [word for words in predictor.parser.words.values() for word in words]
+        source = open_rows(file, reading, predictor.columns, levels)
         if out and any(_is_same(out, part.file.location) for part in source.parts):
             raise DataError(f"--out {out} is the input, which it would replace. Name another file.")
         job = cls(for_file(predictor, options), source, out, absent_as_gaps)

@@ -1,6 +1,7 @@
 """Copying a sweep's model out of the store, with its card."""
 
 from contextlib import suppress
+from math import inf
 
 from masklab.data.prepared import PreparedDataset
 from masklab.data.samples import Samples
@@ -19,6 +20,11 @@ from masklab.runs.spec import model_folder
 from masklab.shipping.card import HOLDS_ROWS, Card, usual_limits
 from masklab.shipping.folders import MANIFEST, ONNX, replacing
 from masklab.storage import Location
+
+FEW_TREES = (
+    "Its AUC peaked after a few trees, so its probabilities stay near the base rate. They rank "
+    "rows, but for labels sweep it with --set min_rounds=100."
+)
 
 
 def choose_sweep(dataset: PreparedDataset, name: str) -> SweepResult:
@@ -68,9 +74,11 @@ def _card(dataset: PreparedDataset, result: SweepResult, manifest: Manifest, usu
         scores["test"] = first.test
         if len(result.done) > 1:
             scores[f"test, mean of {len(result.done)} seeds"] = result.test
+    is_binary, rate = dataset.schema.task == "binary", manifest.spec.config.get("lr", 1)
     limits = {
         "The test rows were never scored.": not first.test,
         f"The data is {dataset.info.origin}.": dataset.info.origin != "whole",
+        FEW_TREES: is_binary and first.record.diagnostics.get("best_round", inf) * rate < 1,
         "The clock cut its training short.": first.record.stopped_by == "clock",
         HOLDS_ROWS: manifest.holds_training_rows,
         f"It is the model of {dataset.split} alone.": len(dataset.folds) > 1,

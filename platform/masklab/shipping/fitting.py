@@ -144,9 +144,15 @@ def with_new_target(pretrained: Schema, new: Schema) -> Schema:
             f"The target {new.target!r} is one of the pretrained model's own columns, so it would "
             "give itself away. Pretrain without it."
         )
-    made = pretrained.parsing.model_dump(include={"dates", "calendar"})
+    old, own = pretrained.parsing, new.parsing
+    made = old.model_dump(include={"dates", "calendar"}) | {
+        "missing": tuple(dict.fromkeys(old.missing + own.missing)),
+        "not_missing": tuple(dict.fromkeys(old.not_missing + own.not_missing)),
+        "date_order": own.date_order or old.date_order,
+        "latest_year": own.latest_year or old.latest_year,
+    }
     features = pretrained.model_dump(include={"numeric", "categorical"})
-    return new.model_copy(update=features | {"parsing": new.parsing.model_copy(update=made)})
+    return new.model_copy(update=features | {"parsing": own.model_copy(update=made)})
 
 
 def save(predictor: Predictor, folder: Location) -> None:

@@ -4,7 +4,7 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from masklab.errors import StoreError, first_line, some
@@ -13,6 +13,7 @@ from masklab.shipping.card import CARD, README
 from masklab.storage import Location, check_folder
 
 MANIFEST, ONNX = "manifest.json", "model.onnx"
+_DRAFT = ".masklab-draft-"
 
 Packed = dict[str, bytes]  # a folder's files, by name
 
@@ -34,7 +35,7 @@ def check_model_folder(folder: Location) -> None:
 def check_replaceable(folder: Location) -> list[str]:
     """The files of an earlier export. Any other file is the user's, so the folder is refused."""
     check_folder(folder, flag="--out")
-    names, ours = names_in(folder), set()
+    names, ours = [name for name in names_in(folder) if not name.startswith(_DRAFT)], set()
     if CARD in names and (manifest := (folder / MANIFEST).read_if_whole(Manifest)):
         ours = {*manifest.sha256, MANIFEST, CARD, README, ONNX}
     if others := [name for name in names if name not in ours]:
@@ -47,32 +48,30 @@ def check_replaceable(folder: Location) -> list[str]:
 
 @contextmanager
 def replacing(folder: Location) -> Iterator[Location]:
-    """A draft to fill. It takes the folder's place only if the block ends well."""
-    old_names = check_replaceable(folder)
-    if not folder.is_local:
-        with tempfile.TemporaryDirectory(prefix="masklab-") as draft:
-            yield Location(draft)
-            for name in sorted(old_names, key=lambda name: name != MANIFEST):
-                (folder / name).remove()
-            unpack(pack(Location(draft)), folder)
-        return
-    target = Path(folder.path).resolve()
-    new, old = (target.with_name(f".{uuid.uuid4().hex}.tmp") for _ in range(2))
+    """A draft to fill. Its files take the folder's place only if the block ends well."""
+    old_names = sorted(check_replaceable(folder), key=lambda name: name != MANIFEST)
+    # Files are moved into it, as the folder itself may be a mount, or where the user stands.
+    is_new = not folder.exists()
+    draft = Path(
+        folder.path if folder.is_local else tempfile.gettempdir(), _DRAFT + uuid.uuid4().hex
+    )
     try:
-        yield Location(str(new))
-        try:
-            if target.exists():
-                target.rename(old)
-            new.rename(target)
-        except OSError as error:
-            if old.exists():
-                old.rename(target)
-            raise StoreError(
-                f"Cannot write {folder}: {first_line(error)}. Choose another."
-            ) from error
-        shutil.rmtree(old, ignore_errors=True)
+        yield Location(str(draft))
+        for name in old_names:
+            (folder / name).remove()
+        if not folder.is_local:
+            unpack(pack(Location(str(draft))), folder)
+            return
+        for name in sorted(names_in(Location(str(draft))), key=lambda name: name == MANIFEST):
+            (target := Path(folder.path, name)).parent.mkdir(parents=True, exist_ok=True)
+            (draft / name).replace(target)
+    except OSError as error:
+        raise StoreError(f"Cannot write {folder}: {first_line(error)}. Choose another.") from error
     finally:
-        shutil.rmtree(new, ignore_errors=True)
+        shutil.rmtree(draft, ignore_errors=True)
+        with suppress(OSError):
+            if is_new and folder.is_local:
+                Path(folder.path).rmdir()  # only if it is still empty
 
 
 def pack(folder: Location, *, only_model: bool = False) -> Packed:

@@ -55,6 +55,8 @@ class Writer:
     def _open(self, schema: pa.Schema) -> Any:
         if not self._is_csv:
             return pq.ParquetWriter(self._path, schema, compression="zstd")
+        for name in (each.name for each in schema if pa.types.is_nested(each.type)):
+            raise DataError(f"CSV cannot hold the lists or records of {name!r}. Write .parquet.")
         file = self._stack.enter_context(self._path.open("wb"))
         file.write(csv_text([schema.names]).encode())
         return pacsv.CSVWriter(file, schema, write_options=pacsv.WriteOptions(include_header=False))

@@ -2,7 +2,6 @@
 
 import tempfile
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -128,13 +127,13 @@ class Predictor:
 
     def as_table(self, rows: Any) -> pa.Table:
         """An array's columns are taken in the order of the model's, if that had no names either."""
-        table = to_table(rows)
-        if (
-            not has_names(rows)
-            and not isinstance(rows, dict | list)
-            and not _are_unnamed(self.columns)
-        ):
-            raise DataError("An array has no column names to match. Give a data frame.")
+        table = to_table(rows, self.schema.parsing.decimal)
+        is_array = not (has_names(rows) or isinstance(rows, dict | list | pd.Series))
+        if is_array and set(table.column_names) != set(self.columns):
+            raise DataError(
+                "An array has no column names to match, and the model did not learn from one "
+                "of this width. Give a data frame."
+            )
         return table
 
     def _frame(
@@ -151,10 +150,6 @@ class Predictor:
             warnings.warn(note, DataWarning, stacklevel=3)
         frame = pa.concat_tables(tables).to_pandas()
         return frame.set_axis(rows.index) if isinstance(rows, pd.DataFrame) else frame, total
-
-
-def _are_unnamed(columns: Sequence[str]) -> bool:
-    return set(columns) == {f"x{index}" for index in range(len(columns))}
 
 
 def _like(original: pd.Series, filled: pd.Series) -> pd.Series:

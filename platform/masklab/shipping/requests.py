@@ -44,7 +44,9 @@ class Question:
             cells = {
                 n: [row[found[n]] if n in found else None for row, found in own] for n in wanted
             }
-            self._raw = pa.table({name: column_of(values) for name, values in cells.items()})
+            self._raw = pa.table(
+                {name: column_of(values, parser.notation.decimal) for name, values in cells.items()}
+            )
             self.rows = parser.parse(self._raw)
             with_id(predictor, self._raw, {})
         except DataError as error:

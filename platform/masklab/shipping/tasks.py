@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from masklab.data.cells import spelt
+from masklab.data.cells import is_moment, spelt
 from masklab.data.rows import Batch, MemoryRows
 from masklab.data.schema import Schema
 from masklab.data.usual import Counts
@@ -183,10 +183,12 @@ class Impute(_InsideNet):
                 words = preprocessor.fitted.vocabularies[index - len(schema.numeric)] or (None,)
                 codes = guesses[:, index].round().clip(1, len(words)).astype(int)
                 guess = pa.array(words, pa.large_string()).take(codes - 1)
-            filled = pc.coalesce(rows[name], guess)
-            columns[found.get(name, name)] = (
-                _dates(filled, schema, name) if name in schema.parsing.dates else filled
-            )
+            own, filled = found.get(name, name), pc.coalesce(rows[name], guess)
+            if name in schema.parsing.dates:
+                filled = _dates(filled, schema, name)
+                if own in columns and is_moment(given := columns[own]):  # with its zone and unit
+                    filled = pc.coalesce(given, filled.cast(pa.timestamp("s")).cast(given.type))
+            columns[own] = filled
         return pa.table(columns), Seen()
 
 

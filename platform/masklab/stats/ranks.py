@@ -55,7 +55,11 @@ def elo_intervals(merits: np.ndarray) -> list[Interval]:
 
 def critical_difference(n_methods: int, n_datasets: int) -> float:
     """Nemenyi's: among equal methods, no two mean ranks are further apart, at `LEVEL`."""
-    from scipy.stats import studentized_range
+    from scipy.special import ndtr  # scipy.stats has this too, but takes a second to import
 
+    # The chance that so many normal draws lie within each width: any one is the highest, at z.
+    z, step = np.linspace(-8, 8, 321, retstep=True)
+    widths, density = np.linspace(0, 12, 601), np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi)
+    within = n_methods * step * (ndtr(z) - ndtr(z - widths[:, None])) ** (n_methods - 1) @ density
     spread = math.sqrt(n_methods * (n_methods + 1) / (12 * n_datasets))
-    return float(studentized_range.ppf(LEVEL, n_methods, np.inf)) * spread
+    return float(np.interp(LEVEL, within, widths)) * spread

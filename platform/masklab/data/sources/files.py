@@ -41,6 +41,7 @@ class Part:
     opened: Opened
     is_for_people: bool = False  # if so, it may have blank rows, repeated headers and totals
     keeps_blank: bool = False
+    levels: Collection[str] = ()
 
     @property
     def names(self) -> list[str] | None:
@@ -60,7 +61,7 @@ class Part:
             assert piece is not None
             piece = then(piece, step)
             if following is None and self.is_for_people:
-                piece = then(piece, without_totals)
+                piece = then(piece, partial(without_totals, levels=self.levels))
             yield then(piece, partial(_with_constants, self.file.partition))
 
 
@@ -138,14 +139,19 @@ def open_source(source: str, options: TableOptions) -> Source:
     return Source(source, parts, options, notes)
 
 
-def open_rows(source: str, options: TableOptions, features: Collection[str] = ()) -> Source:
+def open_rows(
+    source: str, options: TableOptions, features: Collection[str] = (), levels: Collection[str] = ()
+) -> Source:
     """A table that need not have a target: rows to score, or their scores.
 
     In a file of `features` alone, a blank row may be a real one, and its place is its only key.
+    Likewise a last row that begins with "Average", if that is among the categories' `levels`.
     """
     files, notes = find_files(source)
     parts = [_open(file, options, options.member) for file in files]
-    parts = [replace(p, keeps_blank={*(p.names or ())} <= {*features}) for p in parts]
+    parts = [
+        replace(p, keeps_blank={*(p.names or ())} <= {*features}, levels=levels) for p in parts
+    ]
     return Source(source, parts, options, notes + [n for part in parts for n in part.opened.notes])
 
 
@@ -165,7 +171,7 @@ def _open(file: File, options: TableOptions, member: str | None) -> Part:
     elif start.startswith((columnar.ARROW_FILE, columnar.ARROW_STREAM)):
         part = Part(file, columnar.open_arrow(content))
     elif is_json((text := Text.of(content, options.encoding)).head):
-        part = Part(file, open_json(text))
+        part = Part(file, open_json(text, options.decimal or "."))
     else:
         part = Part(file, open_delimited(text, options), True)
     check_columns(len(part.names or ()), file.label)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -75,10 +75,12 @@ def tidy(rows: pa.Table, *, source: str, is_for_people: bool, keeps_blank: bool 
     return rows, notes
 
 
-def without_totals(rows: pa.Table) -> Cells:
+def without_totals(rows: pa.Table, levels: Collection[str] = ()) -> Cells:
     """`rows` end a file, perhaps with totals and footnotes."""
     labels: list[str] = []
     while len(labels) < MAX_FOOTER_ROWS and len(rows) > 1 and (label := _footer_label(rows)):
+        if label in levels:
+            break
         rows, labels = rows[:-1], [label, *labels]
     return rows, [f"Skipped at the end, as totals or notes: {some(labels)}."] if labels else []
 

@@ -24,27 +24,30 @@ def is_json(head: bytes) -> bool:
     return start.startswith((b'{"', b"[{", b"{}"))
 
 
-def open_json(text: Text) -> Opened:
+def open_json(text: Text, decimal: str = ".") -> Opened:
     source = text.content.file.label
     is_list = text.head.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"[")
 
     def cut(spool: Spool) -> Iterator[Piece]:
         if is_list:
             yield Piece(
-                partial(_read_list, spool.hold(text.content.whole()), text.encoding, source), 1
+                partial(
+                    _read_list, spool.hold(text.content.whole()), text.encoding, source, decimal
+                ),
+                1,
             )
             return
         for block in text.blocks(0, pieces.PIECE_BYTES, next_line, spool):
-            read = partial(_read_lines, block.read, text.encoding, source, block.is_first)
+            read = partial(_read_lines, block.read, text.encoding, source, block.is_first, decimal)
             yield Piece(read, block.size / pieces.PIECE_BYTES)
 
     return Opened(names=None, n_rows=text.n_lines(), n_bytes=text.n_bytes, pieces=cut)
 
 
-def _read_list(read: Callable[[], bytes], encoding: str | None, source: str) -> Cells:
+def _read_list(read: Callable[[], bytes], encoding: str | None, source: str, decimal: str) -> Cells:
     content, notes = to_utf8(read().removeprefix(codecs.BOM_UTF8), encoding, source)
     try:
-        return records_table(json.loads(content), source), notes
+        return _table(json.loads(content), source, decimal), notes
     except (ValueError, RecursionError) as error:
         raise DataError(f"{source} is not whole JSON: {error}. Export it again.") from error
 
@@ -54,6 +57,7 @@ def _read_lines(
     encoding: str | None,
     source: str,
     is_first: bool,
+    decimal: str,
 ) -> Cells:
     content, notes = to_utf8(read(), encoding, source)
     records = []
@@ -66,16 +70,18 @@ def _read_lines(
                 f"{place} of {source} is not a whole JSON object: "
                 f"{line[:60].decode(errors='replace')!r}. {_FIX}"
             ) from error
-    return records_table(records, source), notes
+    return _table(records, source, decimal), notes
 
 
-def records_table(records: list[Any], source: str) -> pa.Table:
+def _table(records: list[Any], source: str, decimal: str) -> pa.Table:
     if not all(isinstance(record, dict) for record in records):
         raise DataError(f"{source} holds JSON that is not a row. {_FIX}")
     names = dict.fromkeys(name for record in records for name in record)
     check_columns(len(names), source)
     try:
-        rows = pa.table({name: column_of([row.get(name) for row in records]) for name in names})
+        rows = pa.table(
+            {name: column_of([row.get(name) for row in records], decimal) for name in names}
+        )
     except UnicodeError as error:
         raise DataError(f"{source} holds half of a character. Export it again.") from error
     if len(records) == 1 and any(pa.types.is_nested(kind) for kind in rows.schema.types):
@@ -83,7 +89,7 @@ def records_table(records: list[Any], source: str) -> pa.Table:
     return rows
 
 
-def column_of(cells: Sequence[Any]) -> pa.Array:
+def column_of(cells: Sequence[Any], decimal: str = ".") -> pa.Array:
     """Typed if all cells agree. Else text, so that the usual rules for text decide."""
     kinds = set(map(type, cells)) - {type(None)}
     if kinds & {list, dict}:
@@ -96,8 +102,12 @@ def column_of(cells: Sequence[Any]) -> pa.Array:
             return pa.array(cells, from_pandas=True)
         except (OverflowError, pa.ArrowInvalid):  # whole numbers too long to be amounts
             pass
-    return pa.array([None if cell is None else cell_text(cell) for cell in cells], pa.string())
+    return pa.array(
+        [None if cell is None else cell_text(cell, decimal) for cell in cells], pa.string()
+    )
 
 
-def cell_text(cell: Any) -> str:
-    return repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+def cell_text(cell: Any, decimal: str = ".") -> str:
+    if isinstance(cell, float):
+        return repr(cell).removesuffix(".0").replace(".", decimal)
+    return str(cell)

@@ -35,7 +35,9 @@ def open_workbook(content: Content, options: TableOptions) -> Opened:
     check_columns(len(header), source)
     body = sheets[name][index + 1 :]
     columns = [
-        column_of([None if row[position] == "" else row[position] for row in body])
+        column_of(
+            [None if row[position] == "" else row[position] for row in body], options.decimal or "."
+        )
         for position in range(len(header))
     ]
     rows = pa.table(columns, header)

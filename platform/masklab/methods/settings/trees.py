@@ -23,6 +23,7 @@ class RoundsConfig(MethodConfig):
 
 class TreeConfig(RoundsConfig):
     patience: int = Field(100, ge=1, description="Rounds without a new best before stopping")
+    min_rounds: int = Field(1, ge=1, description="That are kept, whatever their scores")
     lr: float = Field(0.05, gt=0, le=1, description="Shrinkage of each tree")
 
     @property
