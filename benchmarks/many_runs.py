@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/many_runs.py
 
-The runs are synthetic copies of one real record, in a throwaway folder.
+The runs are synthetic copies of one real record, with random predictions, in a throwaway folder.
 """
 
 import json
@@ -16,14 +16,24 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
+from masklab.experiments.heldout import HeldOut
 from masklab.experiments.results import Final, SweepResult, Trial
 from masklab.methods import METHODS, find_method
 from masklab.runs.fit import fit_here, make_job
-from masklab.runs.spec import record_file
+from masklab.runs.spec import RunRecord, record_file
 from masklab.storage import Location
 from masklab.testing.tables import signal_frame, store_frame
+from masklab.training.context import Predictions
 
 N_RUNS, N_DATASETS, N_REPEATS = 10_000, 8, 3
+
+
+def write_predictions(rows: HeldOut, record: RunRecord, chance: random.Random) -> None:
+    shares = np.array([chance.random() for _ in rows.row_id])
+    made_up = Predictions(row_id=rows.row_id, values=np.stack([shares, 1 - shares], axis=1))
+    rows.predictions_file(record).write_table(made_up.to_arrow(rows.dataset.schema))
 
 
 def fill(store: Location, folder: Path, runs_per_sweep: int) -> None:
@@ -50,6 +60,10 @@ def fill(store: Location, folder: Path, runs_per_sweep: int) -> None:
             )
             record_file(store, record.spec, record.attempt).write_document(record, durable=False)
         finals = [Final(record=record, test={"auc": chance.random()}) for record in records[-15:]]
+        if number >= N_RUNS // runs_per_sweep - N_DATASETS * len(METHODS):  # a ranked one
+            rows = HeldOut(datasets[number % N_DATASETS], "test")
+            for final in finals:
+                write_predictions(rows, final.record, chance)
         result = SweepResult(
             sweep=str(number),
             attempt=real.attempt,
@@ -67,7 +81,7 @@ def fill(store: Location, folder: Path, runs_per_sweep: int) -> None:
             seconds=1,
             finished=number,
         )
-        (store / "results" / f"{number}.json").write_document(result, durable=False)
+        (store / "results" / f"{result.key}.json").write_document(result, durable=False)
 
 
 def median_seconds(work: Callable[[], object]) -> float:
