@@ -9,7 +9,7 @@ from pathlib import Path
 from unittest import mock
 
 import pyarrow as pa
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from test_forms import FORMS
 
@@ -46,6 +46,7 @@ words = st.text('ab é,;|\t"\n', max_size=8).map(lambda text: f"w{text}w")
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
     st.integers(20, 400),
 )
+@example([(None, "w;\n;w")] * 2, (",", "."), "\n", "utf-8", 400)
 def test_delimited_text_reads_back(rows, marks, ending, encoding, piece_bytes):
     (separator, decimal), rows = marks, [(0.5, "first"), *rows]
     writer = csv.writer(text := io.StringIO(), delimiter=separator, lineterminator=ending)

@@ -108,14 +108,25 @@ def _separator(lines: list[str], named: str | None) -> str:
 
 
 def _usual_width(lines: list[str], separator: str) -> tuple[int, int]:
-    """The commonest number of fields in a row, and how many rows have it."""
-    widths = Counter(len(row) for row in split_rows(lines, separator) if row)
-    return max(widths.items(), key=lambda item: (item[1], item[0]), default=(0, 0))
+    """The commonest number of fields in a row, and how many lines such rows take.
+
+    Lines, since a wrong separator makes several rows of one whose cells have line breaks.
+    """
+    reader, n_before = split_rows(lines, separator), 0
+    n_rows: Counter[int] = Counter()
+    n_lines: Counter[int] = Counter()
+    for row in reader:
+        if row:
+            n_rows[len(row)] += 1
+            n_lines[len(row)] += reader.line_num - n_before
+        n_before = reader.line_num
+    width = max(n_rows, key=lambda width: (n_rows[width], width), default=0)
+    return width, n_lines[width]
 
 
 def _fit(lines: list[str], separator: str) -> int:
     try:
-        width, n_rows = _usual_width(lines, separator)
+        width, n_lines = _usual_width(lines, separator)
     except csv.Error:
         return 0
-    return n_rows if width > 1 else 0
+    return n_lines if width > 1 else 0
