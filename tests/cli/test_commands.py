@@ -39,11 +39,12 @@ def test_taking_over_a_name_is_told(masklab, dataset, tmp_path):
 
 
 def test_lists(masklab):
-    assert [entry["name"] for entry in masklab("list", "methods", "--json").json] == list(METHODS)
+    names = [entry["name"] for entry in masklab("list", "methods", "--json").json]
+    assert names == [*METHODS, "ensemble"]
     assert {"adult", "toy", "maps"} < {
         entry["name"] for entry in masklab("list", "datasets", "--json").json
     }
-    assert masklab("list", "studies", "--json").json == []
+    assert len(masklab("list", "studies", "--json").json) == 14
     assert "adv_steps" in masklab("list", "settings", "met").out
     assert masklab("leaderboard", "--json").json["datasets"] == {}
 

@@ -39,7 +39,8 @@ def test_the_example_is_short_and_passes_the_contract(example):
 def test_the_example_is_listed_swept_and_ranked(example, dataset):
     _, env = example
     listed = run_process(command("list", "methods", "--json"), env=env).json
-    assert listed[-1]["summary"] == "MLP with one gated layer (from gated-mlp)"
+    summaries = {entry["name"]: entry["summary"] for entry in listed}
+    assert summaries["gated-mlp"] == "MLP with one gated layer (from gated-mlp)"
     words = command(
         *("compare", "signal", "--methods", "gated-mlp,cm2", "--trials", 10**6, "--seeds", 1),
         *("--search-minutes", 0.05, "--set", "text_model=hash", "--set", "patience=3"),
@@ -91,4 +92,5 @@ def test_a_name_that_two_packages_offer_is_refused(masklab, install):
 def test_no_package_replaces_a_built_in_method(masklab, install):
     install("mine", "mlp")
     assert find_method("mlp").__module__ == "masklab.methods.mlp"
-    assert len(masklab("list", "methods", "--json").json) == len(METHODS)
+    names = [entry["name"] for entry in masklab("list", "methods", "--json").json]
+    assert names == [*METHODS, "ensemble"]

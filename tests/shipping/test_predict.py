@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -170,10 +171,19 @@ def test_an_id_like_a_formula_stays_text_and_a_blank_row_keeps_its_place(loans, 
     assert "1 cells begin like formulas" in predict(tmp_path / "ids.csv").err
     assert list(pd.read_csv(tmp_path / "out.csv").loan) == ["'=cmd()", "-12", "-", "a,b"]
 
-    frame.drop(columns=["loan", "y"]).reindex([0, 9, 1, 9]).to_csv(
-        tmp_path / "blank.csv", index=False
-    )
-    assert predict(tmp_path / "blank.csv", "--json").json["rows"] == 4
+    for dropped, n_rows in ((["loan", "y"], 4), (["loan"], 4), ([], 2)):
+        frame.drop(columns=dropped).reindex([0, 9, 1, 9]).to_csv(tmp_path / "b.csv", index=False)
+        told = predict(tmp_path / "b.csv", "--json").json
+        assert told["rows"] == n_rows
+        assert "Rows with no value at all" in told["warnings"][0]
+
+
+def test_later_dates_are_no_drift_but_their_gaps_are(loans):
+    model, frame = load(loans[2] / "lightgbm"), loans[1]
+    with warnings.catch_warnings(action="error", category=DataWarning):
+        model.predict(frame.assign(opened="15/06/2031"))
+    with pytest.warns(DataWarning, match=r"Gap rates.*: 'opened' \(0.0% to 100.0%\)\.$"):
+        model.predict(frame.assign(opened=None))
 
 
 def test_best_is_chosen_on_validation_and_the_card_tells_all(loans, masklab, tmp_path):

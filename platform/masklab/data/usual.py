@@ -1,6 +1,7 @@
 """What a model's training rows were like, column by column. It holds no row of them."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -74,7 +75,7 @@ class Usual(Document):
         }
         return pa.table(columns | {ROW_ID: np.arange(N_TYPICAL)})
 
-    def drift_warnings(self, counts: "Counts") -> list[str]:
+    def drift_warnings(self, counts: "Counts", gaps_only: Collection[str] = ()) -> list[str]:
         """Of differences that are both large and beyond chance, by the rules of `describe`."""
         evidence = math.log(4 * len(self.columns) / FALSE_ALARMS)
         in_values, in_gaps = [], []
@@ -85,7 +86,9 @@ class Usual(Document):
                 shift = abs(shares[1] - shares[0])
                 in_gaps.append((shift, f"{name!r} ({shares[0]:.1%} to {shares[1]:.1%})"))
             is_ordered = bool(self.columns[name].edges)
-            if distance := _distance(old[1:], new[1:], is_ordered, evidence):
+            if name not in gaps_only and (
+                distance := _distance(old[1:], new[1:], is_ordered, evidence)
+            ):
                 in_values.append((distance, f"{name!r} ({distance:.2f})"))
         found = (
             ("Gap rates have drifted from the training rows", in_gaps),

@@ -76,7 +76,7 @@ class FileJob:
             options, target=hint, decimal=options.decimal or predictor.schema.parsing.decimal
         )
         levels = [word for words in predictor.parser.words.values() for word in words]
-        source = open_rows(file, reading, predictor.columns, levels)
+        source = open_rows(file, reading, [*predictor.columns, predictor.schema.target], levels)
         if out and any(_is_same(out, part.file.location) for part in source.parts):
             raise DataError(f"--out {out} is the input, which it would replace. Name another file.")
         job = cls(for_file(predictor, options), source, out, absent_as_gaps)

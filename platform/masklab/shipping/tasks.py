@@ -46,11 +46,13 @@ class Seen:
         )
 
     def drift_warnings(self, predictor: Predictor) -> list[str]:
-        """An absent column has had its own warning."""
-        parser = predictor.parser
-        absent = set(parser.columns) - set(parser.find(list(self.names)))
-        present = {name: x for name, x in self.counts.by_column.items() if name not in absent}
-        return predictor.card.usual.drift_warnings(Counts(present)) if predictor.card else []
+        """An absent column has had its own warning, and later rows must have later dates."""
+        parser, card = predictor.parser, predictor.card
+        given = set(parser.find(list(self.names)))
+        counts = Counts({name: x for name, x in self.counts.by_column.items() if name in given})
+        return (
+            card.usual.drift_warnings(counts, gaps_only=parser.schema.parsing.dates) if card else []
+        )
 
     def importances(self, schema: Schema) -> dict[str, float]:
         means = (np.zeros(len(schema.features)) + self.effects) / max(1, self.n_rows)

@@ -13,7 +13,7 @@ from masklab.data.schema import PART, TableOptions, TypedTable
 from masklab.data.sides import check_options
 from masklab.data.sources import columnar, workbook
 from masklab.data.sources.delimited import open_delimited
-from masklab.data.sources.header import column_names, tidy, without_totals
+from masklab.data.sources.header import BlankRows, column_names, tidy, without_totals
 from masklab.data.sources.lines import Text
 from masklab.data.sources.packing import Content
 from masklab.data.sources.paths import File, find_files
@@ -40,7 +40,7 @@ class Part:
     file: File
     opened: Opened
     is_for_people: bool = False  # if so, it may have blank rows, repeated headers and totals
-    keeps_blank: bool = False
+    blank_rows: BlankRows = "skip"
     levels: Collection[str] = ()
 
     @property
@@ -55,7 +55,7 @@ class Part:
             tidy,
             source=self.file.label,
             is_for_people=self.is_for_people,
-            keeps_blank=self.keeps_blank,
+            blank_rows=self.blank_rows,
         )
         for piece, following in pairwise(chain(self.opened.pieces(spool), [None])):
             assert piece is not None
@@ -140,17 +140,18 @@ def open_source(source: str, options: TableOptions) -> Source:
 
 
 def open_rows(
-    source: str, options: TableOptions, features: Collection[str] = (), levels: Collection[str] = ()
+    source: str, options: TableOptions, known: Collection[str] = (), levels: Collection[str] = ()
 ) -> Source:
     """A table that need not have a target: rows to score, or their scores.
 
-    In a file of `features` alone, a blank row may be a real one, and its place is its only key.
+    With only `known` columns, a blank row may be a real one, and its place is its only key.
     Likewise a last row that begins with "Average", if that is among the categories' `levels`.
     """
     files, notes = find_files(source)
     parts = [_open(file, options, options.member) for file in files]
     parts = [
-        replace(p, keeps_blank={*(p.names or ())} <= {*features}, levels=levels) for p in parts
+        replace(p, blank_rows="keep" if {*(p.names or ())} <= {*known} else "tell", levels=levels)
+        for p in parts
     ]
     return Source(source, parts, options, notes + [n for part in parts for n in part.opened.notes])
 

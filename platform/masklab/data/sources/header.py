@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,8 @@ import pyarrow.compute as pc
 from masklab.data.cells import is_text
 from masklab.data.sources.pieces import Cells
 from masklab.errors import DataError, some
+
+BlankRows = Literal["skip", "tell", "keep"]  # to tell is to skip with a note
 
 MAX_FOOTER_ROWS = 10
 _INDEX = re.compile(r"|Unnamed: 0(\.\d+)*|__index_level_\d+__")  # as pandas names it
@@ -48,7 +51,9 @@ def _is_unnamed(name: str) -> bool:
     return bool(_INDEX.fullmatch(name))
 
 
-def tidy(rows: pa.Table, *, source: str, is_for_people: bool, keeps_blank: bool = False) -> Cells:
+def tidy(
+    rows: pa.Table, *, source: str, is_for_people: bool, blank_rows: BlankRows = "skip"
+) -> Cells:
     """Name the columns plainly, and leave out those and the rows that are not data."""
     notes, names, columns = [], [], []
     for position, (name, column) in enumerate(zip(rows.column_names, rows.columns, strict=True)):
@@ -65,9 +70,11 @@ def tidy(rows: pa.Table, *, source: str, is_for_people: bool, keeps_blank: bool 
     if not (is_for_people and len(rows)):
         return rows, notes
     skipped = _rows_where(rows, lambda _, column: _is_blank(column))
-    if keeps_blank and len(skipped):
+    if len(skipped) and blank_rows == "keep":
         skipped = skipped[:0]
         notes.append("Rows with no value at all are scored as all gaps.")
+    elif len(skipped) and blank_rows == "tell":
+        notes.append("Rows with no value at all are skipped.")
     if len(repeats := _rows_where(rows, _repeats_name)):
         notes.append("Rows that repeat the header are skipped.")
     if len(skipped) or len(repeats):
