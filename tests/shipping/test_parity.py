@@ -72,7 +72,8 @@ def run_onnx(folder, frame):
     ("method", "task"),
     [
         *((method, task) for method in TREES for task in ("binary", "multiclass", "regression")),
-        *(("masktab", "binary"), ("met", "regression"), ("mlp-plr", "multiclass")),
+        *(("masktab", "binary"), ("met", "regression"), ("resnet", "multiclass")),
+        ("ft-transformer", "binary"),  # its library counts rows with len()
     ],
 )
 def test_onnx_runtime_matches_from_raw_values(store, tmp_path, method, task):

@@ -18,7 +18,7 @@ class BatchNorm(nn.BatchNorm1d):
     """An epoch's last batch may be one row, which has no spread. It uses the running figures."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if len(input) >= FEWEST_ROWS or not self.training:
+        if not self.training or len(input) >= FEWEST_ROWS:
             return super().forward(input)
         assert self.running_mean is not None
         assert self.running_var is not None

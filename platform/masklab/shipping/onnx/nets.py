@@ -6,6 +6,7 @@ import warnings
 import onnx
 import torch
 from torch import Tensor, nn
+from torch.export import ExportedProgram
 
 from masklab.data.preprocessing import GAP
 from masklab.data.rows import Batch
@@ -51,23 +52,28 @@ def add_net(graph: Graph, bundle: Bundle, codes: list[str]) -> str:
         examples.append(torch.zeros(3, len(codes), dtype=torch.long))
     try:
         traced = _traced(_OnArrays(bundle.model.network, list(inputs)).eval(), tuple(examples))
-    except torch.onnx.OnnxExporterError as error:
+    except Exception as error:  # each of its tracers fails in its own ways
         raise ConfigError(
             f"PyTorch cannot turn this {bundle.spec.method} model into ONNX. Leave out --onnx."
         ) from error
     return graph.include(traced, inputs)
 
 
+def _for_any_rows(module: _OnArrays, examples: tuple[Tensor, ...]) -> ExportedProgram:
+    shapes = (tuple({0: torch.export.Dim.DYNAMIC} for _ in examples),)
+    try:
+        return torch.export.export(module, examples, dynamic_shapes=shapes)
+    except Exception:  # `len(tensor)` fixes the number of rows, except for the slower, strict way
+        return torch.export.export(module, examples, dynamic_shapes=shapes, strict=True)
+
+
 def _traced(module: _OnArrays, examples: tuple[Tensor, ...]) -> onnx.GraphProto:
-    rows = torch.export.Dim("rows")
     logging.disable(logging.CRITICAL)  # it logs pages of its own workings
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             program = torch.onnx.export(
-                module,
-                examples,
+                _for_any_rows(module, examples),
                 input_names=module.kinds,
-                dynamic_shapes=(tuple({0: rows} for _ in examples),),
                 opset_version=OPSET,
                 verbose=False,
             )
