@@ -19,6 +19,7 @@ import pyarrow as pa
 import torch
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer
+from threadpoolctl import threadpool_limits
 
 from masklab import MaskLabClassifier, MaskLabRegressor
 from masklab.data.catalog import open_dataset
@@ -111,6 +112,7 @@ def main() -> None:
     given = parser.parse_args()
     warnings.simplefilter("ignore")  # of the gaps that are made here, and of too few iterations
     torch.set_num_threads(1)
+    threadpool_limits(1)  # NumPy's and SciPy's threads would fight over the cores
     found = [measure(open_dataset(given.store, name), given.part) for name in given.datasets]
     header = " | ".join(f"{name}: RMSE | MAE | Categories right" for name in given.datasets)
     print(f"\n| Imputer | {header} |\n|---|{'--:|' * 3 * len(found)}")

@@ -14,7 +14,7 @@ from browser import CHROMIUM, open_page
 from masklab.data.prepared import find_dataset
 from masklab.report import charts
 from masklab.report.formats import csv_text, latex_text
-from masklab.report.slices import calibration
+from masklab.report.slices import calibration, gap_spans
 from masklab.report.tables import TextTable
 from masklab.report.tuning import importance
 from masklab.stats.intervals import Interval
@@ -150,3 +150,15 @@ def test_importance_finds_the_setting_that_matters_and_calibration_a_bias():
     y = (np.random.default_rng(0).random(5000) < said / 2) * 1
     bins = np.array(calibration(y, np.stack([1 - said, said], axis=1), np.ones(5000)))
     assert bins[:, 1] == pytest.approx(bins[:, 0] / 2, abs=0.05)
+
+
+def test_a_handful_of_rows_is_no_slice_and_a_point_at_the_edge_keeps_its_name():
+    gaps = np.repeat([0, 0.07, 0.14, 0.21], [15_060, 258, 944, 19])
+    assert list(np.bincount(gap_spans(gaps))) == [15_060, 258, 963]
+    frame = charts.Frame(title="", caption="", x_label="", y_label="", log_x=True)
+    points = [
+        (1.6, 0.9284, "lightgbm", "c0"),
+        (2, 0.9274, "xgboost", "c0"),
+        (10, 0.91, "met", "c0"),
+    ]
+    assert ">lightgbm<" in str(charts.scatter(frame, points, named=True).svg())

@@ -145,7 +145,8 @@ def scatter(
     for a, b, name, kind in points:
         figure.dot(x(a), y(b), f"fill {kind}", f"{name}: {score_text(b)}", 3.5 if named else 2.5)
         width = CHARACTER * len(shortened(name, LONGEST_LABEL))
-        spots = [(x(a) + 6, 0), (x(a) - 6 - width, 0), *((x(a) - width / 2, d) for d in (-12, 12))]
+        centred = min(max(x(a) - width / 2, x.start), WIDTH - width)
+        spots = [(x(a) + 6, 0), (x(a) - 6 - width, 0), (centred, -12), (centred, 12)]
         for start, down in spots if named else ():
             box = (start, start + width, y(b) + down)
             is_free = all(

@@ -18,6 +18,7 @@ from masklab.experiments.commands import prepare_command, sweep_command
 from masklab.experiments.folds import Combined
 from masklab.experiments.heldout import HeldOut, kept_file, worked_out_once
 from masklab.experiments.results import SweepResult
+from masklab.methods import ENSEMBLE
 from masklab.report import charts
 from masklab.report.numbers import METRIC_NAMES, direction_text, metric_text, score_text
 from masklab.report.slices import Slicer
@@ -128,7 +129,9 @@ def _most_telling(board: Board, results: dict[str, Combined]) -> dict[str, Combi
     """As many as there are colours: the reference, the papers' methods, and the best."""
     first = [*([board.verdict.reference] if board.verdict else []), *_MASKED]
     chosen = list(dict.fromkeys(n for n in [*first, *results] if n in results))[: charts.N_COLOURS]
-    return {name: result for name, result in results.items() if name in chosen}
+    # An ensemble has no learning curve. As the last, it shifts no other's colour in that chart.
+    ordered = sorted(results, key=lambda name: results[name].folds[0].method == ENSEMBLE)
+    return {name: results[name] for name in ordered if name in chosen}
 
 
 def _cost(board: Board, results: dict[str, Combined]) -> Figure:

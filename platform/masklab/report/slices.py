@@ -28,11 +28,8 @@ class Slicer:
     def _kinds(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """Each row's span, and the figure that it is cut by."""
         gaps, kinds = self._pooled("gap_share"), {}
-        span = np.zeros(len(gaps), np.intp)
-        if (gappy := gaps > 0).any():
-            n_spans = np.clip(gappy.sum() // FEWEST_ROWS, 1, GAP_SPANS)
-            span[gappy] = spans(gaps[gappy], n_spans) + (not gappy.all())
-            kinds["gaps"] = (span, gaps)
+        if gaps.any():
+            kinds["gaps"] = (gap_spans(gaps), gaps)
         if self.folds[0].time is not None:
             time = self._pooled("time")
             kinds["time"] = (spans(time, np.clip(len(time) // FEWEST_ROWS, 1, TIME_SPANS)), time)
@@ -59,6 +56,16 @@ class Slicer:
     def _predictions(self, result: Combined, seed: int) -> np.ndarray:
         pairs = zip(self.folds, result.folds, strict=True)
         return np.concatenate([rows.predictions(fold.finals[seed].record) for rows, fold in pairs])
+
+
+def gap_spans(gaps: np.ndarray) -> np.ndarray:
+    """Complete rows have a span of their own."""
+    span, gappy = np.zeros(len(gaps), np.intp), gaps > 0
+    own = spans(gaps[gappy], np.clip(gappy.sum() // FEWEST_ROWS, 1, GAP_SPANS))
+    if own.max() and (own == own.max()).sum() < FEWEST_ROWS:  # ties have left it too few to score
+        own = np.minimum(own, own.max() - 1)
+    span[gappy] = own + (not gappy.all())
+    return span
 
 
 def calibration(y: np.ndarray, values: np.ndarray, weight: np.ndarray) -> list[list[float]]:
