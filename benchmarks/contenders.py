@@ -16,6 +16,7 @@ from masklab.data.preprocessing import Encoding, Preprocessor
 from masklab.data.rows import Batch, MemoryRows, TuningData
 from masklab.data.schema import ROW_ID, Schema
 from masklab.methods.masktab import MaskTab, MaskTabConfig
+from masklab.methods.masktab_plus import MaskTabPlus, MaskTabPlusConfig
 from masklab.methods.met import Met, MetConfig
 from masklab.methods.neural import NeuralModel
 from masklab.nn.masking import count_visible, simulate_missing
@@ -89,6 +90,13 @@ def ours(kind: Any, task: Task, preprocessor: Preprocessor, batches: Iterator[Ba
     model = method.load(weights, preprocessor, device, task.threads)
     for batch in batches:
         model.predict(batch)
+
+
+def masktab_plus(task: Task, preprocessor: Preprocessor, batches: Iterator[Batch]) -> None:
+    """With the quantiles of a long table, so that it has all its bins."""
+    for index in range(len(preprocessor.schema.numeric)):
+        preprocessor.arrays[f"knots/{index}"] = np.tile(np.linspace(-3, 3, 1000), (2, 1))
+    ours(MaskTabPlus, task, preprocessor, batches)
 
 
 def _eager(
@@ -192,6 +200,12 @@ def _ft_transformer_flops(task: Task) -> float:
     return forward * (3 if task.trains else 1)
 
 
+def _plus_flops(task: Task) -> float:
+    plus = MaskTabPlusConfig()
+    d_inputs = task.n_columns * plus.d_cell + (plus.n_blocks - 1) * plus.d_block
+    return 2 * plus.n_members * d_inputs * plus.d_block * (3 if task.trains else 1)
+
+
 def _met_flops(task: Task) -> float:
     m, d = task.n_columns, MET.d_token
 
@@ -210,7 +224,7 @@ class Contender:
     flops_per_row: Callable[[Task], float]  # of the blocks' products, by the papers' equations
 
 
-MACHINE = "matrix multiply"
+MACHINE, PLUS = "matrix multiply", "masktab-plus"
 CONTENDERS = {
     MACHINE: Contender(matrix_multiply, lambda task: 2 * task.side**3 / task.batch_size),
     "MaskTab": Contender(partial(ours, MaskTab), _masktab_flops),
@@ -218,4 +232,5 @@ CONTENDERS = {
     "FT-Transformer": Contender(ft_transformer, _ft_transformer_flops),
     "MET": Contender(partial(ours, Met), _met_flops),
     "plain MET": Contender(plain_met, _met_flops),
+    PLUS: Contender(masktab_plus, _plus_flops),
 }

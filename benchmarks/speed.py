@@ -21,12 +21,12 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 
 import torch
-from contenders import CONTENDERS, MACHINE, N_ROWS, Task, synthetic_table
+from contenders import CONTENDERS, MACHINE, N_ROWS, PLUS, Task, synthetic_table
 
 from masklab.data.rows import Batch, MemoryRows
 from masklab.nn.kernels.build import built
 
-PEERS = {"MaskTab": ["plain MaskTab", "FT-Transformer"], "MET": ["plain MET"]}
+PEERS = {"MaskTab": ["plain MaskTab", "FT-Transformer"], "MET": ["plain MET"], PLUS: ["MaskTab"]}
 WARM_UP_STEPS = {"cpu": 2, "cuda": 40}  # on a GPU, until a step is compiled and captured
 
 
@@ -129,7 +129,8 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--widths", default="32,128,696")
     parser.add_argument("--batch-size", type=int, help=f"at most {N_ROWS}")
-    parser.add_argument("--only", nargs="+", choices=list(CONTENDERS), default=list(CONTENDERS))
+    transformers = [name for name in CONTENDERS if name != PLUS]  # it needs a larger --batch-size
+    parser.add_argument("--only", nargs="+", choices=list(CONTENDERS), default=transformers)
     parser.add_argument("--work", nargs="+", choices=["training", "prediction"])
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seconds", type=float, default=1.0, help="of each turn")

@@ -35,6 +35,7 @@ _PHRASES = _ATTENTION | {"text_model": "hash", "pretrain_epochs": 1}
 _PROBE = _BASELINE | {"d_block": 32, "pretrain_epochs": 2, "head_width": 32, "head_lr": 0.01}
 SMALL = {
     "masktab": _NET | {"n_heads": 2, "n_blocks": 1, "text_model": "hash"},
+    "masktab-plus": _BASELINE | {"d_block": 32, "n_members": 2, "n_bins": 8, "d_cell": 4},
     "met": _MET | {"pretrain_epochs": 2, "adv_steps": 1},
     "met-s": _MET | {"pretrain_epochs": 2},
     "met-r": _MET,

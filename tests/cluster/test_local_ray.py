@@ -62,10 +62,10 @@ def test_compare_ranks_a_file_in_reused_trial_actors(store, tmp_path):
     ended = run_process(words, cwd=tmp_path, env=environment(TEST_MARK=mark))
     rows = ended.json["datasets"]["my-prices"]["rows"]
     assert ended.err.startswith(
-        "Sweeping masktab, met, xgboost, lightgbm, catboost on my-prices, on this machine"
+        "Sweeping masktab-plus, masktab, met, xgboost, lightgbm, catboost on my-prices, on this"
     )
-    assert sorted((row["trials"], row["seeds"]) for row in rows) == [(1, 2), *[(3, 2)] * 5]
-    assert [row["rank"] for row in rows][-3:] == [4, 5, 6]
+    assert sorted((row["trials"], row["seeds"]) for row in rows) == [(1, 2), *[(3, 2)] * 6]
+    assert [row["rank"] for row in rows][-3:] == [5, 6, 7]
     assert rows[0]["test"] < 4 < rows[-1]["test"]
     assert [entry["method"] for entry in ended.json["overall"]] == [row["method"] for row in rows]
     assert {file.name for file in (tmp_path / "out").iterdir()} == {

@@ -22,9 +22,7 @@ from support import SMALL, fit_small, signal_frame, small_job, store_frame
 
 # Their losses or norms read other rows of a worker's batch.
 BY_WORKER = ["resnet", "tabnet", "transtab", "vime", "dacl", "subtab"]
-BASELINES = [
-    m for m in METHODS if "batch_size" in SMALL[m] and not m.startswith(("masktab", "met"))
-]
+BASELINES = [m for m in METHODS if "batch_size" in SMALL[m] and m != "masktab" and m[:3] != "met"]
 
 
 @dataclass

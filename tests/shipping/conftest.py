@@ -22,7 +22,7 @@ def loans(tmp_path_factory):
     dataset = store_frame(
         Location(str(folder / "store")), frame, folder, id="loan", missing=("-999",)
     )
-    for method in ("lightgbm", "masktab", "met"):
+    for method in ("lightgbm", "masktab", "met", "masktab-plus"):
         sweep_small(dataset, method, seeds=2)
         export_sweep(dataset, choose_sweep(dataset, method), Location(str(folder / method)))
     return dataset, frame, folder

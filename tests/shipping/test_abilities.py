@@ -108,7 +108,7 @@ def test_a_rows_effects_add_up_and_name_its_cause(loans, masklab, tmp_path):
     assert "amount" in masklab("explain", folder / "met", file, "--samples", 2).out
 
 
-@pytest.mark.parametrize("method", ["masktab", "met"])
+@pytest.mark.parametrize("method", ["masktab", "masktab-plus", "met"])
 def test_an_encoder_is_fine_tuned_on_another_kind_of_label(loans, store, masklab, tmp_path, method):
     _, frame, folder = loans
     prices = frame.assign(y=signal_frame("regression").y, unknown=1.5)
@@ -122,15 +122,17 @@ def test_an_encoder_is_fine_tuned_on_another_kind_of_label(loans, store, masklab
     assert (load(tmp_path / "tuned").predict(frame).prediction - prices.y).abs().mean() < 8
 
     # Untaught, it still is the pretrained encoder.
-    masklab(*words, "--set", "lr=1e-12", "--set", "epochs=1")
+    still = ["--set=lr=1e-12", *["--set=muon_lr=1e-12"] * (method == "masktab-plus")]
+    masklab(*words, *still, "--set", "epochs=1")
     old, new = (
         load(each).model.members[0].model.network for each in (folder / method, tmp_path / "tuned")
     )
-    name = (
-        "blocks.0.attention.qkv.weight"
-        if method == "masktab"
-        else "autoencoder.encoder.0.attention.qkv.weight"
-    )
+    name = {
+        "masktab": "blocks.0.attention.qkv.weight",
+        "masktab-plus": "layers.0.weight",
+        "met": "autoencoder.encoder.0.attention.qkv.weight",
+    }[method]
     assert old.get_parameter(name).allclose(new.get_parameter(name))
-    assert "change the shape" in masklab(*words, "--set", "d_token=32").err
+    wider = "d_cell=32" if method == "masktab-plus" else "d_token=32"
+    assert "change the shape" in masklab(*words, "--set", wider).err
     assert "cannot be fine-tuned" in masklab("finetune", folder / "lightgbm", *words[2:]).err

@@ -73,6 +73,7 @@ def run_onnx(folder, frame):
     [
         *((method, task) for method in TREES for task in ("binary", "multiclass", "regression")),
         *(("masktab", "binary"), ("met", "regression"), ("resnet", "multiclass")),
+        ("masktab-plus", "multiclass"),
         ("ft-transformer", "binary"),  # its library counts rows with len()
     ],
 )

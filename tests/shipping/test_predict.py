@@ -178,6 +178,16 @@ def test_an_id_like_a_formula_stays_text_and_a_blank_row_keeps_its_place(loans, 
         assert "Rows with no value at all" in told["warnings"][0]
 
 
+@pytest.mark.parametrize("word", ["RED", "red.", "\uff52ed"])
+def test_a_category_that_is_nearly_a_known_one_is_told(loans, predict, tmp_path, word):
+    rows = loans[1][:3].assign(colour=["mauve", word, None])
+    with pytest.warns(DataWarning, match=f"'colour' has '{word}'.*knows 'red'"):
+        load(loans[2] / "lightgbm").predict(rows)
+    rows.to_csv(file := tmp_path / "rows.csv", index=False)
+    (told,) = predict(file, "--json").json["warnings"]
+    assert "knows 'red'" in told
+
+
 def test_later_dates_are_no_drift_but_their_gaps_are(loans):
     model, frame = load(loans[2] / "lightgbm"), loans[1]
     with warnings.catch_warnings(action="error", category=DataWarning):

@@ -10,7 +10,7 @@ from masklab.cli.evidence import leaderboard, study
 from masklab.cli.operations import grid, head, status, storage
 from masklab.cli.shipping import embed, explain, export, finetune, impute, predict, serve
 
-DEFAULT_METHODS = "masktab,met,xgboost,lightgbm,catboost,ensemble"
+DEFAULT_METHODS = "masktab-plus,masktab,met,xgboost,lightgbm,catboost,ensemble"
 TABLES = "a file, folder or glob (CSV, Parquet, Arrow, xlsx, JSON Lines)"
 
 

@@ -105,6 +105,15 @@ class Parser:
             columns[name] = dates.calendar(columns[date], unit)
         return pa.table(columns | {ROW_ID: np.arange(len(raw))})
 
+    def near_misses(self, rows: pa.Table) -> tuple[str, ...]:
+        """Warnings for parsed rows. Training keeps MALE and Male apart, so scoring does too."""
+        return tuple(
+            f"Column {name!r} has {found[0]!r}, which counts as unseen: the model knows "
+            f"{found[1]!r}. Respell it if they are the same."
+            for name, known in self._vocabularies.items()
+            if (found := known.near_miss(rows[name].unique()))
+        )
+
     def _numbers(self, name: str, cells: pa.Array) -> pa.Array:
         if pa.types.is_boolean(cells.type):
             return cells.cast(pa.float64())
@@ -165,6 +174,18 @@ class _Vocabulary:
         meanings = [(meaning, word) for word in words if (meaning := _meaning(word)) is not None]
         counts = Counter(meaning for meaning, _ in meanings)
         self._by_meaning = {meaning: word for meaning, word in meanings if counts[meaning] == 1}
+        self._text, self._folded = text, _folded(text)
+
+    def near_miss(self, words: pa.Array) -> tuple[str, str] | None:
+        """The first unknown word that is a known one but for its case, width or full stop."""
+        unknown = words.filter(pc.invert(pc.is_in(words, self._text))).drop_null().sort()
+        if not len(unknown):
+            return None
+        places = pc.index_in(_folded(unknown), self._folded)
+        near = unknown.filter(places.is_valid())
+        return (
+            (near[0].as_py(), self._text.take(places.drop_null())[0].as_py()) if len(near) else None
+        )
 
     def respelt(self, words: pa.Array) -> pa.Array:
         """An unknown word becomes the known one that means the same, if there is just one."""
@@ -177,6 +198,10 @@ class _Vocabulary:
             for word in words.to_pylist()
         ]
         return pa.array(own, pa.large_string())
+
+
+def _folded(words: pa.Array) -> pa.Array:
+    return pc.utf8_rtrim(pc.utf8_lower(pc.utf8_normalize(words, "NFKC")), ".")
 
 
 def _meaning(word: str) -> Any:

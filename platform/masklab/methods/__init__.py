@@ -24,6 +24,9 @@ METHODS = {
     "masktab": Entry(
         "masktab", "MaskTab", "Transformer that learns the task and hidden cells jointly"
     ),
+    "masktab-plus": Entry(
+        "masktab_plus", "MaskTabPlus", "Our masked model: binned cells into an ensemble of MLPs"
+    ),
     "met": Entry("met", "Met", "Masked autoencoder with an adversary, then an MLP on its encoder"),
     "met-s": Entry("met", "MetS", "MET without the adversary"),
     "met-r": Entry("met", "MetR", "MET's head on an untrained encoder: the control"),

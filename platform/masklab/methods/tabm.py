@@ -1,12 +1,9 @@
 """TabM (Gorishniy et al., 2025): many MLPs that share most weights, from its authors' library."""
 
-import math
 import warnings
 from typing import Literal, Self
 
-import numpy as np
 import tabm
-import torch
 from pydantic import Field, model_validator
 from rtdl_num_embeddings import PiecewiseLinearEmbeddings
 from torch import Tensor
@@ -15,6 +12,7 @@ from masklab.data.preprocessing import Preprocessor
 from masklab.data.rows import Batch
 from masklab.methods.mlp_plr import PeriodicConfig
 from masklab.methods.neural import NeuralMethod
+from masklab.nn.binned import bin_edges
 from masklab.nn.inputs import EmbeddedNumbers
 from masklab.training.stage import Losses, Network
 
@@ -49,20 +47,12 @@ class TabMConfig(PeriodicConfig):
             return self.periodic(preprocessor, lite=False) if self.embedding == "periodic" else None
         levels = (preprocessor.arrays[f"knots/{index}"][1] for index in range(n_numeric))
         with warnings.catch_warnings(action="ignore"):  # that a column of two values has one bin
-            bins = [_edges(quantiles, self.n_bins) for quantiles in levels]
+            # Differs from paper: bins are spread over the distinct quantiles.
+            bins = [bin_edges(quantiles, self.n_bins) for quantiles in levels]
             embedding = PiecewiseLinearEmbeddings(
                 bins, self.d_embedding, activation=False, version="B"
             )
         return EmbeddedNumbers(embedding, n_numeric, self.d_embedding)
-
-
-def _edges(quantiles: np.ndarray, n_bins: int) -> Tensor:
-    # Differs from paper: bins are spread over the distinct quantiles. Else a column that is mostly
-    # zero would have few left for its other values.
-    if len(quantiles) < 2:
-        return torch.tensor([0.0, 1.0])
-    chosen = np.unique(np.linspace(0, len(quantiles) - 1, n_bins + 1).round().astype(int))
-    return torch.tensor(quantiles[chosen], dtype=torch.float32)
 
 
 class TabMNetwork(Network):
@@ -89,11 +79,7 @@ class TabMNetwork(Network):
         return self.heads(self.backbone(self.inputs(batch)[:, None].expand(-1, self.n_members, -1)))
 
     def forward(self, batch: Batch) -> Tensor:
-        """The mean of the members' values, or the log of the mean of their probabilities."""
-        outputs = self.by_member(batch)
-        if self.is_regression:
-            return outputs.mean(dim=1)
-        return outputs.log_softmax(dim=-1).logsumexp(dim=1) - math.log(self.n_members)
+        return self.members_mean(self.by_member(batch))
 
     def losses(self, batch: Batch) -> Losses:
         return Losses({"task": self.members_loss(self.by_member(batch), batch)})

@@ -20,6 +20,15 @@ def simulate_missing(
     return rank < n_hidden[:, None]
 
 
+def hide_at_mixed_rates(draws: Tensor, *, mask_prob: float, mask_ratio: float) -> Tensor:
+    """A chosen row hides each cell at a rate of its own, from 0 to twice `mask_ratio`.
+
+    `draws` is (B, C + 1). So a net meets whole rows and ruined ones, and all between.
+    """
+    row = draws[:, :1]
+    return (row < mask_prob) & (draws[:, 1:] * mask_prob < 2 * mask_ratio * row)
+
+
 def count_visible(n_columns: int, mask_ratio: float) -> int:
     """MET hides floor(ratio x columns) of them; here at least one, and never all."""
     n_masked = math.floor(mask_ratio * n_columns + 1e-9)  # 0.7 * 90 is just under 63

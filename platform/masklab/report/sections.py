@@ -32,7 +32,7 @@ from masklab.storage import Location
 WORTH_KEEPING = 100_000  # cells of a table, below which its figures are quickly worked out again
 MOST_COLUMNS, MOST_BARS, MOST_POINTS = 200, 12, 120
 KINDS = {"better": "better", "worse": "worse"}  # CSS classes, by outcome
-_MASKED = ("masktab", "met")
+_MASKED = ("masktab-plus", "masktab", "met")
 
 
 @dataclass
@@ -126,7 +126,7 @@ def _once(dataset: PreparedDataset, key: Any, work: Callable[[], Any]) -> Any:
 
 
 def _most_telling(board: Board, results: dict[str, Combined]) -> dict[str, Combined]:
-    """As many as there are colours: the reference, the papers' methods, and the best."""
+    """As many as there are colours: the reference, the masked models, and the best."""
     first = [*([board.verdict.reference] if board.verdict else []), *_MASKED]
     chosen = list(dict.fromkeys(n for n in [*first, *results] if n in results))[: charts.N_COLOURS]
     # An ensemble has no learning curve. As the last, it shifts no other's colour in that chart.

@@ -26,7 +26,7 @@ Results = Iterable[tuple[pa.Table, Seen]]
 def on_piece(task: Task, predictor: Predictor, piece: Piece) -> Iterator[tuple[pa.Table, Seen]]:
     raw, notes = piece.read()
     for table, seen in run(task, predictor, raw) if len(raw) else ():
-        yield table, replace(seen, notes=tuple(notes))
+        yield table, replace(seen, notes=(*notes, *seen.notes))
 
 
 @dataclass(frozen=True)

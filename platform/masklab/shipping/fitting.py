@@ -132,7 +132,7 @@ def encoder_of(pretrained: Predictor) -> Bundle:
     bundle, *others = pretrained.model.members
     if others or not getattr(bundle.method, "task_parts", None):
         raise ConfigError(
-            f"{pretrained.model.spec.method} cannot be fine-tuned. Use a masktab or met model."
+            f"{pretrained.model.spec.method} cannot be fine-tuned. Use a masked model, such as met."
         )
     return bundle
 

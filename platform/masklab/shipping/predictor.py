@@ -146,7 +146,7 @@ class Predictor:
         )
         tables, seen = zip(*tasks.run(task, self, raw), strict=True)
         total = sum(seen[1:], seen[0])
-        for note in notes + total.drift_warnings(self):
+        for note in (*notes, *total.notes, *total.drift_warnings(self)):
             warnings.warn(note, DataWarning, stacklevel=3)
         frame = pa.concat_tables(tables).to_pandas()
         return frame.set_axis(rows.index) if isinstance(rows, pd.DataFrame) else frame, total

@@ -56,6 +56,7 @@ class Question:
 
     def answer(self, values: np.ndarray) -> dict[str, list]:
         predictor, warnings = self._predictor, list(dict.fromkeys(self._warnings))
+        warnings += predictor.parser.near_misses(self.rows)
         if predictor.card and len(self.rows) >= FEWEST_TO_COUNT:
             warnings += predictor.card.usual.drift_warnings(predictor.card.usual.count(self.rows))
         table = with_id(predictor, self._raw, prediction_columns(predictor.schema, values))

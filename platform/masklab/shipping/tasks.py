@@ -82,7 +82,8 @@ def run(task: Task, predictor: Predictor, raw: pa.Table) -> Iterator[tuple[pa.Ta
         table, seen = task.apply(predictor, own, rows)
         card = predictor.card if len(raw) >= FEWEST_TO_COUNT else None
         counts = card.usual.count(rows) if card else Counts({})
-        yield table, seen + Seen(len(rows), frozenset(raw.column_names), counts)
+        names, notes = frozenset(raw.column_names), predictor.parser.near_misses(rows)
+        yield table, seen + Seen(len(rows), names, counts, notes=notes)
 
 
 def with_id(predictor: Predictor, raw: pa.Table, columns: dict[str, pa.Array]) -> pa.Table:
@@ -154,7 +155,7 @@ class _InsideNet(Task):
 
 class Embed(_InsideNet):
     ability = "represent_rows"
-    lacking = "has no representation of a row. Export one of masktab or met."
+    lacking = "has no representation of a row. Export masktab-plus, masktab or met."
 
     def apply(self, predictor: Predictor, raw: pa.Table, rows: pa.Table) -> tuple[pa.Table, Seen]:
         vectors = self.output(predictor, rows).T
@@ -164,7 +165,7 @@ class Embed(_InsideNet):
 
 class Impute(_InsideNet):
     ability = "guess_gaps"
-    lacking = "has not learned to rebuild cells. Export met, or a masktab whose objective is joint."
+    lacking = "has not learned to rebuild cells. Export masktab-plus, met or a joint masktab."
 
     def apply(self, predictor: Predictor, raw: pa.Table, rows: pa.Table) -> tuple[pa.Table, Seen]:
         schema, guesses = predictor.schema, self.output(predictor, rows).astype(np.float64)

@@ -79,7 +79,7 @@ class Course:
         facts = {key: value for key, value in vars(self).items() if key not in ("recent", "best")}
         groups = {
             "weights": stepper.network.state_dict(),
-            "optimizer": _numbered(stepper.optimizer.tensors()),
+            "optimizer": _numbered(stepper.tensors()),
             "random": _numbered(stepper.world.gather(torch.get_rng_state())),
         }
         if self.recent:  # the workers' mean, which each can then take for its own
@@ -103,7 +103,7 @@ class Course:
     def restore(self, stepper: Stepper, saved: Snapshot) -> None:
         """What lives on the device or in torch itself, but for the weights."""
         world, states = stepper.world, saved.group("optimizer")
-        for key, tensor in _numbered(stepper.optimizer.tensors()).items():
+        for key, tensor in _numbered(stepper.tensors()).items():
             tensor.copy_(states[key])
         self.recent.extend(row.to(world.device) for row in saved.group("recent").get("figures", []))
         if (random := saved.group("random").get(str(world.rank))) is not None:

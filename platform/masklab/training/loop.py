@@ -148,8 +148,9 @@ class _StageRun:
             is_check = pace.step % self.plan.steps_per_check == 0 or pace.share_done == 1
             if is_check:
                 self._record(stepper)
-                if not self._check(val):
-                    break
+                with stepper.averaged():
+                    if not self._check(val):
+                        break
                 stepper.trained.train()
                 self._checked = (pace.step, time.perf_counter())
             elif pace.step % STEPS_PER_REPORT == 0 or self._report_is_due():

@@ -16,13 +16,13 @@ class AdamW:
         device = parameters[0].device
         self.lr = torch.zeros((), device=device)
         self._states = [
-            (torch.zeros_like(p), torch.zeros_like(p), torch.zeros((), device=device))
+            (p, torch.zeros_like(p), torch.zeros_like(p), torch.zeros((), device=device))
             for p in parameters
         ]
 
     def tensors(self) -> list[torch.Tensor]:
         """All that it has learnt. To restore it, copy into them."""
-        return [tensor for state in self._states for tensor in state]
+        return [tensor for _, *state in self._states for tensor in state]
 
     def zero_grad(self) -> None:
         for parameter in self.parameters:
@@ -30,8 +30,7 @@ class AdamW:
 
     @torch.no_grad()
     def step(self) -> None:
-        pairs = zip(self.parameters, self._states, strict=True)
-        reached = [(p, p.grad, *state) for p, state in pairs if p.grad is not None]
+        reached = [(p, p.grad, *state) for p, *state in self._states if p.grad is not None]
         parameters, gradients, means, squares, steps = map(list, zip(*reached, strict=True))
         adamw(
             parameters,

@@ -1,5 +1,6 @@
 """How a net describes its training to the loop."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -53,6 +54,12 @@ class Network(nn.Module):
         losses = F.cross_entropy(outputs.transpose(1, 2), y, reduction="none")
         return mean_over_rows(losses.mean(dim=1), batch)
 
+    def members_mean(self, outputs: Tensor) -> Tensor:
+        """The mean of the members' values, or the log of the mean of their probabilities."""
+        if self.is_regression:
+            return outputs.mean(dim=1)
+        return outputs.log_softmax(dim=-1).logsumexp(dim=1) - math.log(outputs.shape[1])
+
     def represent_rows(self, batch: Batch) -> Tensor | None:
         """Each row's representation (B, width), if the net has one to offer."""
         return None
@@ -60,6 +67,10 @@ class Network(nn.Module):
     def guess_gaps(self, batch: Batch) -> Tensor | None:
         """A guess at every gap (B, C), as a scaled number or a code, if the net has learned to."""
         return None
+
+    def hidden_matrices(self) -> list[Tensor]:
+        """The weights that Muon may train: those of linear layers, but not of the heads."""
+        return []
 
     def repeated_blocks(self) -> list[nn.Module]:
         """They size the pieces of a batch on a CPU, and are compiled on a GPU."""
@@ -112,6 +123,8 @@ class Schedule:
     check_every: int  # steps between validations, where an epoch is longer
     patience: int  # validations without a new best
     precision: Precision = "fp32"
+    muon_lr: float = 0.0  # for the net's `hidden_matrices`; at 0, AdamW trains them too
+    averaging: float = 0.0  # the decay of a moving average of the weights, if one is validated
 
     def count_steps(self, steps_per_epoch: int) -> int:
         n_steps = self.epochs * steps_per_epoch

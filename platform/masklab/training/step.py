@@ -3,7 +3,7 @@
 import itertools
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -12,8 +12,10 @@ from masklab.data.rows import Batch
 from masklab.errors import RunError
 from masklab.nn import kernels
 from masklab.training import hardware
+from masklab.training.average import WeightAverage
+from masklab.training.muon import Muon
 from masklab.training.optimizer import AdamW
-from masklab.training.stage import Losses, Network, Stage
+from masklab.training.stage import Losses, Network, Schedule, Stage
 from masklab.training.world import Draws, World
 
 SHARE_FOR_ACTIVATIONS = 0.35  # of spare memory: gradients need some, and a CUDA graph its own
@@ -31,6 +33,14 @@ class _Objective(nn.Module):
         return self.stage.loss(self.network, batch, draws)
 
 
+def _optimizer(network: Network, weights: list[nn.Parameter], schedule: Schedule) -> AdamW:
+    if not schedule.muon_lr:
+        return AdamW(weights, weight_decay=schedule.weight_decay)
+    matrices = [matrix for matrix in network.hidden_matrices() if matrix.requires_grad]
+    factor = schedule.muon_lr / schedule.lr
+    return Muon(weights, matrices, weight_decay=schedule.weight_decay, factor=factor)
+
+
 class Stepper:
     """Trains the stage's part of a network that is on the world's device, and freezes the rest."""
 
@@ -39,7 +49,9 @@ class Stepper:
         network.requires_grad_(False).eval()
         self.trained = nn.ModuleList(map(network.get_submodule, stage.trains))
         weights = list(self.trained.requires_grad_(True).train().parameters())
-        self.optimizer = AdamW(weights, weight_decay=stage.schedule.weight_decay)
+        self.optimizer = _optimizer(network, weights, stage.schedule)
+        decay = stage.schedule.averaging
+        self._average = WeightAverage(weights, decay) if decay else None
         self.n_weights = sum(weight.numel() for weight in weights)
         precision = stage.schedule.precision
         if precision == "auto" and not stage.rowwise:  # autocast refuses some losses
@@ -64,7 +76,17 @@ class Stepper:
     def update(self, batch: Batch, draws: Draws) -> Tensor:
         figures = self.accumulate(batch, draws)
         self.optimizer.step()
+        if self._average:
+            self._average.update()
         return figures
+
+    def averaged(self) -> AbstractContextManager[None]:
+        """While the net has the weights to validate."""
+        return self._average.in_place() if self._average else nullcontext()
+
+    def tensors(self) -> list[Tensor]:
+        """All that it has learnt beside the weights. To restore it, copy into them."""
+        return self.optimizer.tensors() + (self._average.tensors() if self._average else [])
 
     def accumulate(self, batch: Batch, draws: Draws) -> Tensor:
         """Leave the whole batch's gradient in the weights."""

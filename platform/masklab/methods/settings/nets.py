@@ -84,6 +84,26 @@ class MaskTabConfig(NetConfig):
         return self
 
 
+class MaskTabPlusConfig(NetConfig):
+    """One default for all tables and all hardware."""
+
+    scaling: Literal["quantile"] = Field("quantile", description="The bins need quantiles")
+    mask_prob: float = Field(1.0, ge=0, le=1, description="Chance that a training row loses cells")
+    mask_ratio: float = Field(0.15, ge=0, le=0.5, description="Mean share of cells that it loses")
+    reconstruction_weight: float = Field(1.0, ge=0, description="Of the error in a hidden cell")
+    n_bins: int = Field(128, ge=1, le=1000, description="Most pieces of a number's embedding")
+    d_cell: int = Field(8, ge=1, description="Width of a cell's embedding")
+    n_members: int = Field(4, ge=1, description="MLPs in the ensemble, which share their layers")
+    n_blocks: int = Field(2, ge=1, description="Their hidden layers")
+    d_block: int = Field(128, ge=1, description="Their width")
+    lr: float = Field(3e-3, gt=0, description="AdamW's rate, for the embeddings and heads")
+    muon_lr: float = Field(0.02, ge=0, description="Muon's, for the hidden layers; 0 is AdamW")
+    averaging: float = Field(0.99, ge=0, lt=1, description="Decay of the weights' moving average")
+    batch_size: int = Field(256, ge=1, description="Rows per step, over all workers")
+    epochs: int = Field(1000, ge=1, description="Cap on passes over the training rows")
+    precision: Precision = Field("fp32", description="Of training: fp32, bf16 or auto")
+
+
 class MetConfig(NetConfig):
     """On a table without a preset, each setting takes its commonest value in Tables 7 and 8."""
 

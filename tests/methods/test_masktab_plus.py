@@ -1,0 +1,98 @@
+"""The parts of masktab-plus against their definitions, and what its masking is for."""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from masklab import MaskLabClassifier
+from masklab.nn.binned import BIN_SCALE, bin_edges
+from masklab.nn.masking import hide_at_mixed_rates
+from masklab.training.average import WeightAverage
+from masklab.training.muon import Muon
+from masklab.training.world import Draws, World
+from support import SMALL, small_net
+
+
+def test_muon_is_pytorchs_for_matrices_and_adamw_for_the_rest():
+    torch.manual_seed(0)
+    start = torch.nn.Sequential(torch.nn.Linear(4, 12), torch.nn.Linear(12, 3))
+    ours, theirs = copy.deepcopy(start), copy.deepcopy(start)
+    matrices = [layer.weight for layer in ours]
+    optimizer = Muon(list(ours.parameters()), matrices, weight_decay=0.3, factor=5)
+    optimizer.lr.fill_(0.02)
+    references = [
+        torch.optim.Muon([layer.weight for layer in theirs], lr=0.1, weight_decay=0.3),
+        torch.optim.AdamW([layer.bias for layer in theirs], lr=0.02, weight_decay=0.3),
+    ]
+    for _ in range(3):
+        for a, b in zip(ours.parameters(), theirs.parameters(), strict=True):
+            a.grad = b.grad = torch.randn_like(a)
+        for each in (optimizer, *references):
+            each.step()
+    for a, b, first in zip(ours.parameters(), theirs.parameters(), start.parameters(), strict=True):
+        assert (a - b).norm() < 0.04 * (b - first).norm()  # theirs is in bfloat16
+
+
+def test_the_average_follows_its_formula_and_training_goes_on_from_the_weights():
+    weight = torch.nn.Parameter(torch.zeros(1))
+    average, expected = WeightAverage([weight], decay=0.5), 0.0
+    for step in range(1, 20):
+        weight.data.fill_(step)
+        average.update()
+        expected += max(0.5, 9 / (10 + step)) * (step - expected)
+        with average.in_place():
+            assert weight.item() == pytest.approx(expected)
+        assert weight.item() == step
+
+
+def test_rows_hide_cells_at_rates_from_none_to_twice_the_ratio():
+    draws = torch.rand(4000, 1001, generator=torch.Generator().manual_seed(0))
+    rates = hide_at_mixed_rates(draws, mask_prob=0.5, mask_ratio=0.2).float().mean(dim=1)
+    assert np.quantile(rates, [0.45, 0.75, 0.95]) == pytest.approx([0, 0.2, 0.36], abs=0.02)
+    assert not hide_at_mixed_rates(draws, mask_prob=0, mask_ratio=0.2).any()
+
+
+def test_a_number_is_embedded_by_lines_between_its_bins_edges(dataset):
+    _, network, batch = small_net(dataset, "masktab-plus")
+    cells, bends = network.cells, network.cells.bends.data.normal_()
+    edges = -cells.intercept[0, 0] / cells.steepness[0, 0]
+    edges = torch.cat([edges, edges[-1:] + 1 / cells.steepness[0, 0, -1:]])
+    heights, x = np.append(0, BIN_SCALE * bends[0, :, 0].cumsum(0)), batch.num[:, 0].numpy()
+    expected = np.interp(x, edges, heights) - np.interp(0, edges, heights)
+    found = cells(batch.num, batch.cat, batch.missing & False)[:, 0, 0].detach().numpy()
+    np.testing.assert_allclose(found - x * cells.slope[0, 0].item(), expected, atol=1e-5)
+    assert bin_edges(np.array([0.0, 1, 2]), 128).tolist() == [0, 1, 2]
+
+
+def test_a_missing_cell_is_neither_read_nor_rebuilt(dataset):
+    method, network, batch = small_net(dataset, "masktab-plus", mask_ratio=0.5)
+    gaps = batch.missing[:, : batch.num.shape[1]]
+    one, other = (
+        method.loss(network, rows, Draws(World(), seed=0, n_rows=len(batch))).terms
+        for rows in (batch, replace(batch, num=batch.num + 3 * gaps))
+    )
+    assert gaps.any()
+    assert one["cells"] > 0
+    assert one == other
+
+
+@pytest.mark.filterwarnings("ignore::masklab.errors.DataWarning")
+def test_it_fills_gaps_and_its_masking_keeps_it_calibrated_without_its_key_column():
+    random = np.random.default_rng(0)
+    key = random.normal(size=1500)
+    rows = pd.DataFrame({"key": key, "echo": key + random.normal(size=1500) / 2})
+    rows, y = rows.assign(side=np.where(key > 1, "high", "low")), key > 0
+    train, later, losses = slice(1000), slice(1000, None), []
+    for mask_prob in (0, 1):
+        config = SMALL["masktab-plus"] | {"mask_prob": mask_prob, "epochs": 25, "patience": 25}
+        model = MaskLabClassifier("masktab-plus", config, 0).fit(rows[train], y[train])
+        shares = model.predict_proba(rows[later].assign(key=np.nan))
+        losses.append(-np.log(shares[np.arange(500), y[later].astype(int)]).mean())
+    assert losses[1] < min(0.45, 0.8 * losses[0])
+    filled = model.model_.impute(rows[later].assign(echo=np.nan, side=None))
+    assert np.corrcoef(filled.echo, rows.echo[later])[0, 1] > 0.8
+    assert (filled.side == rows.side[later]).mean() > 0.9
