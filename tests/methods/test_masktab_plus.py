@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 
-from masklab import MaskLabClassifier
+from masklab import MaskLabRegressor
 from masklab.nn.binned import BIN_SCALE, bin_edges
 from masklab.nn.masking import hide_at_mixed_rates
 from masklab.training.average import WeightAverage
@@ -81,18 +81,18 @@ def test_a_missing_cell_is_neither_read_nor_rebuilt(dataset):
 
 
 @pytest.mark.filterwarnings("ignore::masklab.errors.DataWarning")
-def test_it_fills_gaps_and_its_masking_keeps_it_calibrated_without_its_key_column():
+def test_it_fills_gaps_and_its_masking_lets_it_do_without_its_key_column():
     random = np.random.default_rng(0)
     key = random.normal(size=1500)
     rows = pd.DataFrame({"key": key, "echo": key + random.normal(size=1500) / 2})
-    rows, y = rows.assign(side=np.where(key > 1, "high", "low")), key > 0
-    train, later, losses = slice(1000), slice(1000, None), []
+    rows = rows.assign(side=np.where(key > 1, "high", "low"))
+    train, later, errors = slice(1000), slice(1000, None), []
     for mask_prob in (0, 1):
         config = SMALL["masktab-plus"] | {"mask_prob": mask_prob, "epochs": 25, "patience": 25}
-        model = MaskLabClassifier("masktab-plus", config, 0).fit(rows[train], y[train])
-        shares = model.predict_proba(rows[later].assign(key=np.nan))
-        losses.append(-np.log(shares[np.arange(500), y[later].astype(int)]).mean())
-    assert losses[1] < min(0.45, 0.8 * losses[0])
+        model = MaskLabRegressor("masktab-plus", config, 0).fit(rows[train], key[train])
+        misses = model.predict(rows[later].assign(key=np.nan)) - key[later]
+        errors.append(np.sqrt(np.mean(misses**2)))
+    assert errors[1] < 0.5 < 0.8 < errors[0]  # the echo alone allows 0.45, and a constant 1
     filled = model.model_.impute(rows[later].assign(echo=np.nan, side=None))
     assert np.corrcoef(filled.echo, rows.echo[later])[0, 1] > 0.8
     assert (filled.side == rows.side[later]).mean() > 0.9
