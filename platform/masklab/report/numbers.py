@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 from masklab.metrics import METRICS
@@ -42,7 +43,7 @@ def spread_text(std: float | None) -> str:
 
 
 def signed_text(value: float) -> str:
-    return ("-" if value < 0 else "+") + score_text(abs(value))
+    return ("-" if math.copysign(1, value) < 0 else "+") + score_text(abs(value))
 
 
 def interval_text(found: Interval | None, *, signed: bool = False) -> str:
@@ -51,7 +52,11 @@ def interval_text(found: Interval | None, *, signed: bool = False) -> str:
         return "-"
     if found.low is None or found.high is None:
         return text(found.value)
-    return f"{text(found.value)} ({text(found.low)} to {text(found.high)})"
+    figures = [found.value, found.low, found.high]
+    if found.high - found.low >= 1e-3:  # beside such a range, smaller digits mean nothing
+        figures = [x if abs(x) >= 1e-4 else round(x, 4) for x in figures]
+    value, low, high = map(text, figures)
+    return f"{value} ({low} to {high})"
 
 
 def difference_text(found: Interval | None) -> str:
