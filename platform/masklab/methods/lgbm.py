@@ -11,8 +11,9 @@ import torch
 
 from masklab.data.preprocessing import Preprocessor
 from masklab.data.rows import Batch
+from masklab.methods.settings.trees import GapsConfig
 from masklab.methods.settings.trees import LightGBMConfig as LightGBMConfig
-from masklab.methods.trees import Matrix, Referee, TreeConfig, TreeMethod, features, per_class
+from masklab.methods.trees import Matrix, Referee, TreeMethod, features, per_class
 from masklab.training.world import World
 
 _METRICS = {"binary": "auc", "multiclass": "multi_error", "regression": "rmse"}
@@ -57,7 +58,7 @@ class LightGBM(TreeMethod[LightGBMConfig]):
 
     def boost(self, train: Matrix, val: Matrix, referee: Referee) -> LightGBMModel:
         schema, threads = referee.preprocessor.schema, referee.context.threads
-        parameters = self.config.model_dump(exclude=set(TreeConfig.model_fields)) | {
+        parameters = self.config.model_dump(exclude=set(GapsConfig.model_fields)) | {
             "objective": schema.task,
             "metric": _METRICS[schema.task],
             "num_class": len(schema.classes) if schema.task == "multiclass" else 1,

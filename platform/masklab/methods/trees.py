@@ -9,13 +9,15 @@ from itertools import islice
 from typing import ClassVar, TypeVar
 
 import numpy as np
+import torch
 
 from masklab.data.preprocessing import Encoding, Preprocessor
 from masklab.data.rows import Batch, Rows, TuningData
 from masklab.methods.base import Method, Model
-from masklab.methods.settings.trees import RoundsConfig
+from masklab.methods.settings.trees import GapsConfig, RoundsConfig
 from masklab.methods.settings.trees import TreeConfig as TreeConfig
 from masklab.metrics import merit
+from masklab.nn.masking import hide_at_mixed_rates
 from masklab.training.checkpoints import Snapshot, as_bytes, as_tensor
 from masklab.training.context import Context, Outcome, Progress, StoppedBy, predict_rows
 from masklab.training.estimate import Estimate
@@ -62,6 +64,21 @@ class Matrix:
         return cls(
             np.concatenate(xs), np.concatenate(ys), np.concatenate(weights) if weights else None
         )
+
+    def with_gaps(self, config: RoundsConfig, context: Context) -> "Matrix":
+        """A tree meets a row only once, so copies stand in for a net's epochs."""
+        if not (isinstance(config, GapsConfig) and config.simulated_gaps):
+            return self
+        n_copies, (n_rows, n_columns) = config.gap_copies, self.x.shape
+        random = np.random.default_rng([context.seed, context.world.rank])
+        x = np.tile(self.x, (n_copies, 1))
+        for copy in np.split(x, n_copies):
+            draws = torch.from_numpy(random.random((n_rows, n_columns + 1), np.float32))
+            hidden = hide_at_mixed_rates(draws, mask_prob=1, mask_ratio=config.simulated_gaps)
+            copy[hidden.numpy()] = np.nan
+        # Together they weigh as much as their row, so penalties keep their meaning.
+        weight = np.ones(n_rows, np.float32) if self.weight is None else self.weight
+        return Matrix(x, np.tile(self.y, n_copies), np.tile(weight / n_copies, n_copies))
 
     def of_all(self, world: World) -> "Matrix":
         """Every worker's rows. Of a table sorted by its target, one share may hold one class."""
@@ -197,7 +214,9 @@ class TreeMethod(Method[TreeConfigT]):
         )
         n_rows = len(train.y) * context.world.size
         referee = Referee(self.config, context, data.preprocessor, n_rows=n_rows)
-        model = self.boost(train, val.of_all(context.world), referee)
+        model = self.boost(
+            train.with_gaps(self.config, context), val.of_all(context.world), referee
+        )
         started = time.time()
         validation = predict_rows(
             model.predict, data.val, data.preprocessor, context.world, batch_size=ROWS_PER_BATCH
@@ -220,11 +239,12 @@ class TreeMethod(Method[TreeConfigT]):
             Matrix.collect(rows, has_classes=bool(schema.classes), n_rows=math.ceil(share * n_rows))
             for rows, n_rows in ((data.train, data.n_train), (data.val, data.n_val))
         )
+        copied = train.with_gaps(self.config, context)
 
         def seconds(n_rounds: int) -> float:
             config = self.config.model_copy(update={"rounds": n_rounds, "patience": n_rounds})
             started = time.perf_counter()
-            type(self)(config).boost(train, val, Referee(config, context, data.preprocessor))
+            type(self)(config).boost(copied, val, Referee(config, context, data.preprocessor))
             return time.perf_counter() - started
 
         setting_up, n_rounds = min(seconds(1), seconds(1)), 4  # the first call loads things

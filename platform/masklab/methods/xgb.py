@@ -12,8 +12,9 @@ import xgboost
 
 from masklab.data.preprocessing import Preprocessor
 from masklab.data.rows import Batch, TuningData
+from masklab.methods.settings.trees import GapsConfig
 from masklab.methods.settings.trees import XGBoostConfig as XGBoostConfig
-from masklab.methods.trees import Matrix, Referee, TreeConfig, TreeMethod, features, per_class
+from masklab.methods.trees import Matrix, Referee, TreeMethod, features, per_class
 from masklab.training.context import Context
 from masklab.training.estimate import Estimate
 
@@ -97,7 +98,7 @@ class XGBoost(TreeMethod[XGBoostConfig]):
         preprocessor, schema = referee.preprocessor, referee.preprocessor.schema
         threads, device = referee.context.threads, referee.context.world.device
         objective, metric = _OBJECTIVES[schema.task]
-        parameters = self.config.model_dump(exclude=set(TreeConfig.model_fields)) | {
+        parameters = self.config.model_dump(exclude=set(GapsConfig.model_fields)) | {
             "objective": objective,
             "eval_metric": metric,
             "num_class": len(schema.classes) if schema.task == "multiclass" else 0,

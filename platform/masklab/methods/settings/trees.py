@@ -31,7 +31,16 @@ class TreeConfig(RoundsConfig):
         return self.patience
 
 
-class XGBoostConfig(TreeConfig):
+class GapsConfig(TreeConfig):
+    """Not CatBoost's: a row's copies would leak its label through the target statistics."""
+
+    simulated_gaps: float = Field(
+        0.0, ge=0, le=0.5, description="Mean share of training cells hidden, as in masktab-plus"
+    )
+    gap_copies: int = Field(4, ge=1, le=32, description="Of each row, each with gaps of its own")
+
+
+class XGBoostConfig(GapsConfig):
     max_depth: int = Field(6, ge=1, le=30, description="Of a tree")
     min_child_weight: float = Field(1.0, ge=0, description="Least hessian in a leaf")
     subsample: float = Field(1.0, gt=0, le=1, description="Share of rows for each tree")
@@ -45,7 +54,7 @@ class XGBoostConfig(TreeConfig):
     )
 
 
-class LightGBMConfig(TreeConfig):
+class LightGBMConfig(GapsConfig):
     num_leaves: int = Field(31, ge=2, le=131_072, description="Of a tree")
     min_data_in_leaf: int = Field(20, ge=1, description="Least rows in a leaf")
     min_sum_hessian_in_leaf: float = Field(1e-3, ge=0, description="Least hessian in a leaf")
