@@ -1,11 +1,12 @@
 # The first trial has the default settings.
 space:
-  mask_ratio: {low: 0.02, high: 0.3}
-  reconstruction_weight: {low: 0.05, high: 3.0, log: true}
-  n_bins: {low: 8, high: 256, log: true}
-  lr: {low: 1.0e-3, high: 6.0e-3, log: true}
-  muon_lr: {low: 5.0e-3, high: 0.04, log: true}
-  weight_decay: {low: 1.0e-3, high: 0.3, log: true}
+  mask_prob: {low: 0.15, high: 1.0, log: true}
+  reconstruction_weight: {low: 0.2, high: 3.0, log: true}
+  shrinkage: {low: 2.0, high: 50.0, log: true}
+  n_bins: {low: 16, high: 256, log: true}
+  lr: {low: 4.0e-3, high: 0.015, log: true}
+  muon_lr: {low: 8.0e-3, high: 0.03, log: true}
+  weight_decay: {low: 3.0e-3, high: 0.1, log: true}
 
 gpu:
   trials: 50

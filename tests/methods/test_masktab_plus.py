@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,9 +10,12 @@ import pytest
 import torch
 
 from masklab import MaskLabRegressor
+from masklab.methods.masktab import MaskTab
+from masklab.methods.masktab_plus import MaskTabPlus
 from masklab.nn.binned import BIN_SCALE, bin_edges
 from masklab.nn.masking import hide_at_mixed_rates
 from masklab.training.average import WeightAverage
+from masklab.training.loop import Plan
 from masklab.training.muon import Muon
 from masklab.training.world import Draws, World
 from support import SMALL, small_net
@@ -59,13 +63,43 @@ def test_rows_hide_cells_at_rates_from_none_to_twice_the_ratio():
 def test_a_number_is_embedded_by_lines_between_its_bins_edges(dataset):
     _, network, batch = small_net(dataset, "masktab-plus")
     cells, bends = network.cells, network.cells.bends.data.normal_()
-    edges = -cells.intercept[0, 0] / cells.steepness[0, 0]
-    edges = torch.cat([edges, edges[-1:] + 1 / cells.steepness[0, 0, -1:]])
+    edges = torch.cat([cells.starts[0], cells.starts[0, -1:] + 1 / cells.steepness[0, -1:]])
     heights, x = np.append(0, BIN_SCALE * bends[0, :, 0].cumsum(0)), batch.num[:, 0].numpy()
     expected = np.interp(x, edges, heights) - np.interp(0, edges, heights)
     found = cells(batch.num, batch.cat, batch.missing & False)[:, 0, 0].detach().numpy()
     np.testing.assert_allclose(found - x * cells.slope[0, 0].item(), expected, atol=1e-5)
     assert bin_edges(np.array([0.0, 1, 2]), 128).tolist() == [0, 1, 2]
+
+
+def test_a_large_batch_gives_what_its_rows_give_in_small_ones(dataset):
+    _, network, batch = small_net(dataset, "masktab-plus")
+    network.shortcut[0].data.normal_()
+    parts = [network(batch.take(slice(start, start + 8))) for start in range(0, len(batch), 8)]
+    torch.testing.assert_close(network(batch), torch.cat(parts))
+
+
+def test_shrinkage_grows_with_the_noise_and_fades_with_the_rows(dataset):
+    method, network, batch = small_net(dataset, "masktab-plus", shrinkage=6)
+    network.n_train, cells = 300, network.cells
+    cells.bends.data.fill_(0.5)
+    terms = method.loss(network, batch, Draws(World(), seed=0, n_rows=len(batch))).terms
+    terms["detail"].backward()
+    pull = 2 * 6 * terms["task"].item() / 300
+    for weight in (cells.bends, cells.table):
+        torch.testing.assert_close(weight.grad, pull * weight.data)
+    assert network.task_head.weight.grad is None
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "rows_per_step", "patience"),
+    [(1000, 256, 16), (26_000, 512, 6), (65_000, 1024, 5), (40_000_000, 1024, 3)],
+)
+def test_a_large_table_gets_larger_batches_and_less_patience(n_rows, rows_per_step, patience):
+    data = SimpleNamespace(train=None, n_train=n_rows)
+    plan = Plan.of(MaskTabPlus.configure({}).stages()[0], data, World())
+    assert (plan.rows_per_worker, plan.patience) == (rows_per_step, patience)
+    plan = Plan.of(MaskTab.configure({}).stages()[0], data, World())
+    assert (plan.rows_per_worker, plan.patience) == (128, 16)
 
 
 def test_a_missing_cell_is_neither_read_nor_rebuilt(dataset):
@@ -96,3 +130,18 @@ def test_it_fills_gaps_and_its_masking_lets_it_do_without_its_key_column():
     filled = model.model_.impute(rows[later].assign(echo=np.nan, side=None))
     assert np.corrcoef(filled.echo, rows.echo[later])[0, 1] > 0.8
     assert (filled.side == rows.side[later]).mean() > 0.9
+
+
+@pytest.mark.filterwarnings("ignore::masklab.errors.DataWarning")
+@pytest.mark.parametrize("method", ["xgboost", "lightgbm"])
+def test_a_gbdt_with_the_same_masking_does_without_its_key_column_too(method):
+    random = np.random.default_rng(0)
+    key = random.normal(size=1500)
+    rows = pd.DataFrame({"key": key, "echo": key + random.normal(size=1500) / 2})
+    errors = []
+    for share in (0, 0.15):
+        config = SMALL[method] | {"simulated_gaps": share}
+        model = MaskLabRegressor(method, config, 0).fit(rows[:1000], key[:1000])
+        misses = model.predict(rows[1000:].assign(key=np.nan)) - key[1000:]
+        errors.append(np.sqrt(np.mean(misses**2)))
+    assert errors[1] < 0.55 < 0.8 < errors[0]

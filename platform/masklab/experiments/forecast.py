@@ -45,7 +45,7 @@ def guess(job: Job) -> tuple[float, float]:
     for stage in method.stages():
         schedule = stage.schedule
         n_rows = dataset.rows["train"] + dataset.rows["unlabelled"] * stage.with_unlabelled
-        steps_per_epoch = math.ceil(n_rows / schedule.batch_size)
+        steps_per_epoch = math.ceil(n_rows / schedule.rows_per_step(n_rows))
         seconds = n_rows * per_row + steps_per_epoch * SECONDS_PER_STEP
         total += seconds * min(schedule.epochs, (schedule.max_steps or math.inf) / steps_per_epoch)
         epoch = max(epoch, seconds)
@@ -84,7 +84,9 @@ def cap_for(job: Job, estimate: Estimate, seconds: float) -> str:
     if not isinstance(method, NeuralMethod):
         return f"rounds={_rounded(n_steps)}"
     # It caps each stage, and the slowest may take its whole share.
-    by_rate = seconds * estimate.rows_per_second / method.config.batch_size
+    n_rows = round(estimate.rows_per_second * estimate.epoch_seconds)
+    rows_per_step = method.stages()[-1].schedule.rows_per_step(n_rows)
+    by_rate = seconds * estimate.rows_per_second / rows_per_step
     return f"max_steps={_rounded(min(n_steps, by_rate) / len(method.stages()))}"
 
 

@@ -86,11 +86,11 @@ def gpu_hours(
     seconds = 0.0
     for stage, flops in zip(method.stages(), flops_per_row(method, shape.n_columns), strict=True):
         schedule = stage.schedule
-        steps_per_epoch = math.ceil(shape.n_train / schedule.batch_size)
+        steps_per_epoch = math.ceil(shape.n_train / schedule.rows_per_step(shape.n_train))
         n_steps = schedule.count_steps(steps_per_epoch)
         if stage.stop_on == "metric":
             n_steps = min(n_steps, EPOCHS * min(steps_per_epoch, schedule.check_every))
-        n_rows = min(shape.n_train, schedule.batch_size)
+        n_rows = min(shape.n_train, schedule.rows_per_step(shape.n_train))
         seconds += n_steps * max(SECONDS_PER_STEP, n_rows * flops / _flops_per_second())
     return n_runs * seconds / 3600
 

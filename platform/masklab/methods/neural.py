@@ -76,14 +76,14 @@ class NeuralMethod(Method[NetConfigT]):
         )
 
     def fit(self, data: TuningData, context: Context) -> tuple[Model, Outcome]:
-        network = self._untrained(data.preprocessor, context)
+        network = self._untrained(data, context)
         return NeuralModel(network), train(network, self.stages(), data, context)
 
     def fine_tune(
         self, trained: Network, data: TuningData, context: Context
     ) -> tuple[Model, Outcome]:
         """`data` must be scaled and coded as the rows of `trained` were."""
-        network = self._untrained(data.preprocessor, context)
+        network = self._untrained(data, context)
         new = tuple(f"{part}." for part in self.task_parts)
         kept = {key: x for key, x in trained.state_dict().items() if not key.startswith(new)}
         own = {key: x for key, x in network.state_dict().items() if key.startswith(new)}
@@ -97,20 +97,22 @@ class NeuralMethod(Method[NetConfigT]):
 
     def pretrain(self, data: TuningData, context: Context) -> NeuralModel:
         """Without labels: the stages before the last, and what that one prepares."""
-        network, (*stages, last) = self._untrained(data.preprocessor, context), self.stages()
+        network, (*stages, last) = self._untrained(data, context), self.stages()
         train_without_labels(network, stages, data, context)
         if last.before:
             last.before(network, data.train, context.world)
         return NeuralModel(network)
 
     def estimate(self, data: TuningData, context: Context) -> Estimate:
-        return estimate(self._untrained(data.preprocessor, context), self.stages(), data, context)
+        return estimate(self._untrained(data, context), self.stages(), data, context)
 
-    def _untrained(self, preprocessor: Preprocessor, context: Context) -> Network:
+    def _untrained(self, data: TuningData, context: Context) -> Network:
         keep_freed_memory()
         torch.set_num_threads(context.threads)
         torch.manual_seed(context.seed)  # alike on all workers
-        return self.build(preprocessor)
+        network = self.build(data.preprocessor)
+        network.n_train = data.n_train
+        return network
 
     def load(
         self, content: bytes, preprocessor: Preprocessor, device: torch.device, threads: int

@@ -4,12 +4,12 @@ import itertools
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from masklab.data.preprocessing import Preprocessor
 
 BIN_SCALE = 0.25  # slows the bins, whose steps add up over all those below a value
+NEVER = 1e30
 
 
 def bin_edges(quantiles: np.ndarray, n_bins: int) -> Tensor:
@@ -20,11 +20,16 @@ def bin_edges(quantiles: np.ndarray, n_bins: int) -> Tensor:
     return torch.tensor(quantiles[chosen], dtype=torch.float32)
 
 
+def _rows(table: Tensor, positions: Tensor) -> Tensor:
+    """`F.embedding`, whose gradient takes many times as long on a CPU for vectors this short."""
+    return table.index_select(0, positions.flatten()).view(*positions.shape, table.shape[1])
+
+
 class BinnedCells(nn.Module):
     """A number's vector starts as a line, and each bin learns a bend of it."""
 
+    starts: Tensor
     steepness: Tensor
-    intercept: Tensor
     offsets: Tensor
 
     def __init__(self, preprocessor: Preprocessor, *, n_bins: int, d_cell: int) -> None:
@@ -32,13 +37,14 @@ class BinnedCells(nn.Module):
         n_numeric, n_codes = len(preprocessor.schema.numeric), preprocessor.n_codes
         edges = [bin_edges(preprocessor.arrays[f"knots/{i}"][1], n_bins) for i in range(n_numeric)]
         self.n_bins = max((len(own) - 1 for own in edges), default=1)
-        steepness, intercept = torch.zeros(2, n_numeric, 1, self.n_bins)  # a spare bin stays at 0
+        starts = torch.full((n_numeric, self.n_bins), NEVER)  # no number reaches a spare bin
+        steepness = torch.zeros(n_numeric, self.n_bins)
         for index, own in enumerate(edges):
-            steepness[index, 0, : len(own) - 1] = 1 / own.diff()
-            intercept[index, 0, : len(own) - 1] = -own[:-1] / own.diff()
+            starts[index, : len(own) - 1] = own[:-1]
+            steepness[index, : len(own) - 1] = 1 / own.diff()
         offsets = torch.tensor([*itertools.accumulate(n_codes, initial=0)])[:-1]
-        self.register_buffer("steepness", steepness.clone(), persistent=False)
-        self.register_buffer("intercept", intercept.clone(), persistent=False)
+        self.register_buffer("starts", starts, persistent=False)
+        self.register_buffer("steepness", steepness, persistent=False)
         self.register_buffer("offsets", offsets, persistent=False)
         self.bends = nn.Parameter(torch.zeros(n_numeric, self.n_bins, d_cell))
         self.slope = nn.Parameter(torch.empty(n_numeric, d_cell).uniform_(-1, 1) / d_cell**0.5)
@@ -48,10 +54,24 @@ class BinnedCells(nn.Module):
 
     def forward(self, num: Tensor, cat: Tensor, missing: Tensor) -> Tensor:
         """Vectors (B, C, D)."""
-        # How far each value has passed each bin, counted from its column's centre.
-        passed = torch.addcmul(self.intercept, num.T[..., None], self.steepness).clamp_(0, 1)
-        passed = passed.sub_(self.intercept.clamp(0, 1))
-        bent = torch.bmm(passed, BIN_SCALE * self.bends).transpose(0, 1)
-        numbers = bent + torch.addcmul(self.bias, num[..., None], self.slope)
-        values = torch.cat([numbers, F.embedding(cat + self.offsets, self.table)], dim=1)
+        values = torch.cat([self._numbers(num), _rows(self.table, cat + self.offsets)], dim=1)
         return torch.where(missing[..., None], self.gap, values)
+
+    def detail(self) -> Tensor:
+        """The squared size of what few rows support: the bends and the categories."""
+        return self.bends.square().sum() + self.table.square().sum()
+
+    def _numbers(self, num: Tensor) -> Tensor:
+        """Each cell looks up its own bin, so that more bins cost a row nothing."""
+        bends = BIN_SCALE * self.bends
+        at_centre = (-self.starts * self.steepness).clamp(0, 1)[:, None] @ bends
+        heights = bends.cumsum(dim=1) - bends + (self.bias[:, None] - at_centre)
+        bins = self._bins(num) + self.n_bins * torch.arange(len(bends), device=num.device)
+        passed = (num - self.starts.flatten()[bins]) * self.steepness.flatten()[bins]
+        line = torch.addcmul(_rows(heights.flatten(0, 1), bins), num[..., None], self.slope)
+        return torch.addcmul(line, passed.clamp(0, 1)[..., None], _rows(bends.flatten(0, 1), bins))
+
+    def _bins(self, num: Tensor) -> Tensor:
+        if torch.compiler.is_exporting():  # ONNX has no binary search
+            return (num[..., None] >= self.starts[:, 1:]).sum(dim=2)
+        return (torch.searchsorted(self.starts, num.T.contiguous(), right=True).T - 1).clamp_min(0)

@@ -82,21 +82,24 @@ class Plan:
     steps_per_epoch: int
     steps_per_check: int
     n_steps: int
+    patience: int
 
     @classmethod
     def of(cls, stage: Stage, data: TuningData, world: World) -> "Plan":
         schedule, rows, n_rows = stage.schedule, data.train, data.n_train
         if stage.with_unlabelled and data.unlabelled:
             rows, n_rows = data.unlabelled, data.n_unlabelled
-        rows_per_worker = max(1, schedule.batch_size // world.size)
+        rows_per_worker = max(1, schedule.rows_per_step(n_rows) // world.size)
         steps_per_epoch = -(-(n_rows // world.size) // rows_per_worker)
+        steps_per_check = min(steps_per_epoch, schedule.check_every)
         return cls(
             rows=rows,
             n_rows=n_rows,
             rows_per_worker=rows_per_worker,
             steps_per_epoch=steps_per_epoch,
-            steps_per_check=min(steps_per_epoch, schedule.check_every),
+            steps_per_check=steps_per_check,
             n_steps=schedule.count_steps(steps_per_epoch),
+            patience=schedule.count_patience(steps_per_check),
         )
 
 
@@ -227,7 +230,7 @@ class _StageRun:
         if course.best is None or merit(metric, score) > merit(metric, course.best.score):
             weights = {key: tensor.clone() for key, tensor in self.network.state_dict().items()}
             course.best = Best(score, course.n_checks, predictions, weights)
-        elif goes_on and course.n_checks - course.best.check >= self.stage.schedule.patience:
+        elif goes_on and course.n_checks - course.best.check >= self.plan.patience:
             self.stopped_by, goes_on = "patience", False
         self._report(course.n_checks if goes_on else None)
         return goes_on

@@ -17,6 +17,9 @@ from masklab.nn import kernels
 from masklab.training.hardware import MOST_ROWS, PIECE_BYTES, Precision
 from masklab.training.world import Draws, World
 
+LONG_EPOCH = 64  # steps
+LEAST_PATIENCE = 3  # validations, as one or two may be bad by chance
+
 
 def output_width(schema: Schema) -> int:
     return 1 if schema.task == "regression" else len(schema.classes)
@@ -26,6 +29,7 @@ class Network(nn.Module):
     """`forward(batch)` gives (B, d_output): class logits, or a standardised value."""
 
     widest = 512  # the most floats that it holds for a cell, which sizes the pieces of a prediction
+    n_train = math.inf  # the rows that it is trained on, once they are known
 
     def __init__(self, schema: Schema) -> None:
         super().__init__()
@@ -122,13 +126,26 @@ class Schedule:
     max_steps: int | None
     check_every: int  # steps between validations, where an epoch is longer
     patience: int  # validations without a new best
+    max_batch_size: int = 0  # up to which a large table doubles the batch
+    patience_steps: int | None = None  # shortens patience, where validations are far apart
     precision: Precision = "fp32"
     muon_lr: float = 0.0  # for the net's `hidden_matrices`; at 0, AdamW trains them too
     averaging: float = 0.0  # the decay of a moving average of the weights, if one is validated
 
+    def rows_per_step(self, n_rows: int) -> int:
+        size = self.batch_size
+        while n_rows > LONG_EPOCH * size and 2 * size <= self.max_batch_size:
+            size *= 2
+        return size
+
     def count_steps(self, steps_per_epoch: int) -> int:
         n_steps = self.epochs * steps_per_epoch
         return min(n_steps, self.max_steps or n_steps)
+
+    def count_patience(self, steps_per_check: int) -> int:
+        if self.patience_steps is None:
+            return self.patience
+        return min(self.patience, max(LEAST_PATIENCE, -(-self.patience_steps // steps_per_check)))
 
 
 @dataclass(frozen=True, kw_only=True)

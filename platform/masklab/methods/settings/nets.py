@@ -88,19 +88,25 @@ class MaskTabPlusConfig(NetConfig):
     """One default for all tables and all hardware."""
 
     scaling: Literal["quantile"] = Field("quantile", description="The bins need quantiles")
-    mask_prob: float = Field(1.0, ge=0, le=1, description="Chance that a training row loses cells")
+    mask_prob: float = Field(0.33, ge=0, le=1, description="Chance that a training row loses cells")
     mask_ratio: float = Field(0.15, ge=0, le=0.5, description="Mean share of cells that it loses")
     reconstruction_weight: float = Field(1.0, ge=0, description="Of the error in a hidden cell")
     n_bins: int = Field(128, ge=1, le=1000, description="Most pieces of a number's embedding")
     d_cell: int = Field(8, ge=1, description="Width of a cell's embedding")
+    shrinkage: float = Field(10.0, ge=0, description="Pull of the bins and categories to zero")
+    shortcut: bool = Field(True, description="Add a linear path from the cells to the output")
     n_members: int = Field(4, ge=1, description="MLPs in the ensemble, which share their layers")
     n_blocks: int = Field(2, ge=1, description="Their hidden layers")
     d_block: int = Field(128, ge=1, description="Their width")
-    lr: float = Field(3e-3, gt=0, description="AdamW's rate, for the embeddings and heads")
+    lr: float = Field(0.01, gt=0, description="AdamW's rate, for the embeddings and heads")
     muon_lr: float = Field(0.02, ge=0, description="Muon's, for the hidden layers; 0 is AdamW")
     averaging: float = Field(0.99, ge=0, lt=1, description="Decay of the weights' moving average")
     batch_size: int = Field(256, ge=1, description="Rows per step, over all workers")
+    max_batch_size: int = Field(1024, ge=1, description="Up to which a large table doubles that")
     epochs: int = Field(1000, ge=1, description="Cap on passes over the training rows")
+    patience_steps: int | None = Field(
+        300, ge=1, description="Shortens patience to these steps, though not under 3 validations"
+    )
     precision: Precision = Field("fp32", description="Of training: fp32, bf16 or auto")
 
 
