@@ -8,7 +8,7 @@ from typer import Argument, Context, Option
 from masklab.cli import options as flag
 from masklab.cli.evidence import leaderboard, study
 from masklab.cli.operations import grid, head, status, storage
-from masklab.cli.shipping import embed, explain, export, finetune, impute, predict, serve
+from masklab.cli.shipping import embed, explain, export, finetune, impute, predict, pretrain, serve
 
 DEFAULT_METHODS = "masktab-plus,masktab,met,xgboost,lightgbm,catboost,ensemble"
 TABLES = "a file, folder or glob (CSV, Parquet, Arrow, xlsx, JSON Lines)"
@@ -268,7 +268,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     command.__name__.rstrip("_"): command
     for command in (
         *(compare, prepare, describe, train, sweep, leaderboard, study, list_),
-        *(export, predict, impute, embed, explain, finetune, serve),
+        *(export, predict, impute, embed, explain, pretrain, finetune, serve),
         *(status, storage, grid, head),
     )
 }

@@ -1,6 +1,7 @@
-"""The `export` and `finetune` commands."""
+"""The `export`, `pretrain` and `finetune` commands."""
 
 from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,14 +16,19 @@ from masklab.data.parsing import Parser
 from masklab.data.prepared import PreparedDataset, find_dataset
 from masklab.data.schema import Schema
 from masklab.errors import ConfigError, DataError, some
+from masklab.experiments.untuned import untuned
+from masklab.methods.masktab import MaskTab
 from masklab.report.numbers import scores_text
 from masklab.runs.job import split_label
 from masklab.shipping import fitting
 from masklab.shipping.card import Card
 from masklab.shipping.export import choose_sweep, export_sweep
-from masklab.shipping.folders import check_replaceable
+from masklab.shipping.folders import MANIFEST, check_replaceable
 from masklab.shipping.predictor import Predictor
+from masklab.shipping.pretrained import SUFFIX, Pretrained, check_destination
 from masklab.storage import Location, open_store
+from masklab.training.context import Context
+from masklab.training.world import World
 
 
 def local_device(gpus: float | None) -> str:
@@ -70,6 +76,38 @@ def _show(card: Card, folder: Location, label: str, as_json: bool, **more: float
     show(f"Model: {folder}")
 
 
+def pretrain(
+    names: list[str],
+    settings: list[str],
+    *,
+    out: str,
+    steps: int,
+    seed: int,
+    gpus: float | None,
+    store: str | None,
+    as_json: bool,
+) -> None:
+    check_destination(file := Location.parse(out))
+    device, given = local_device(gpus), parse_assignments(settings)
+    method = MaskTab.configure(untuned(MaskTab, on_gpu=device == "cuda") | given)
+    with working():
+        datasets = [open_dataset(open_store(store), name) for name in dict.fromkeys(names)]
+        with bar("Pretraining") as update:
+            context = Context(
+                seed=seed,
+                world=World(device=torch.device(device)),
+                report=lambda progress: update(progress.share_done, progress.stage),
+            )
+            pretrained = Pretrained.on(datasets, method, context, steps=steps)
+        pretrained.save(file)
+    if as_json:
+        shown = pretrained.about.model_dump(include={"datasets", "steps", "settings"})
+        show_json({"model": file.uri, **shown})
+        return
+    show(f"masktab, pretrained on {', '.join(pretrained.about.datasets)}: {file}", "bold")
+    show("Teach it a table with: masklab finetune FILE DATASET --out DIR")
+
+
 def finetune(
     model: str,
     name: str,
@@ -85,23 +123,34 @@ def finetune(
     check_replaceable(folder := Location.parse(out))
     given, device = parse_assignments(settings), local_device(gpus)
     with working():
-        fitting.encoder_of(pretrained := Predictor.load(model))
+        start = _load_start(Location.parse(model))
         introduce(dataset := open_dataset(open_store(store), name, split))
-        parser = replace(pretrained.parser, schema=(schema := _schema(pretrained, dataset)))
         with bar("Fine-tuning") as update:
-            train, val = (_rows(parser, dataset, part) for part in ("train", "val"))
-            tuned = fitting.Fit(
-                schema=schema,
-                train=train,
-                val=val,
+            fit = partial(
+                fitting.Fit,
                 dataset=dataset.label,
                 split=dataset.info.splits[dataset.split].recipe,
                 seed=seed,
                 device=device,
                 report=lambda progress: update(progress.share_done, progress.stage),
-            ).from_pretrained(pretrained, given)
+            )
+            if isinstance(start, Pretrained):
+                train, val = (pa.concat_tables(dataset.shards(part)) for part in ("train", "val"))
+                own = fit(schema=dataset.schema, train=train, val=val)
+                tuned = own.from_other_tables(start, given)
+            else:
+                parser = replace(start.parser, schema=(schema := _schema(start, dataset)))
+                train, val = (_rows(parser, dataset, part) for part in ("train", "val"))
+                tuned = fit(schema=schema, train=train, val=val).from_pretrained(start, given)
         fitting.save(tuned, folder)
     _show(tuned.exported_card("finetune"), folder, split_label(dataset), as_json)
+
+
+def _load_start(model: Location) -> Predictor | Pretrained:
+    if model.name.endswith(SUFFIX) and not (model / MANIFEST).exists():
+        return Pretrained.load(model)
+    fitting.encoder_of(predictor := Predictor.load(model))
+    return predictor
 
 
 def _schema(pretrained: Predictor, dataset: PreparedDataset) -> Schema:

@@ -10,6 +10,7 @@ from masklab.cli import options as flag
 Rows = Annotated[str, Argument(metavar="FILE", help="Raw rows, in any form that prepare reads.")]
 OutFile = Annotated[str, Option("--out", metavar="FILE", help="Ending in .csv or .parquet.")]
 OutFolder = Annotated[str, Option("--out", metavar="DIR", help="The model folder to write.")]
+Seed = Annotated[int, Option(metavar="N", min=0, max=2**31 - 1, help="Of all random draws.")]
 AbsentAsGaps = Annotated[
     bool, Option("--absent-as-gaps", help="Read an absent column as all gaps. Else it is an error.")
 ]
@@ -118,20 +119,54 @@ def explain(
     scoring.score_file("explain", context.params)
 
 
+def pretrain(
+    datasets: Annotated[list[str], Argument(metavar="DATASET...", help="With any columns.")],
+    out: Annotated[str, Option("--out", metavar="FILE", help="Ending in .safetensors.")],
+    steps: Annotated[
+        int, Option(metavar="N", min=1, help="Batches, of each table in turn.")
+    ] = 2000,
+    settings: flag.Set = None,
+    seed: Seed = 0,
+    gpus: flag.Gpus = None,
+    store: flag.Store = None,
+    as_json: flag.Json = False,
+) -> None:
+    """Train one MaskTab on several tables, to fine-tune on another.
+
+    \b
+    masklab pretrain loans cards adult --out shared.safetensors
+    masklab finetune shared.safetensors fraud --out fraud-model
+    """
+    from masklab.cli import models
+
+    models.pretrain(
+        datasets,
+        settings or [],
+        out=out,
+        steps=steps,
+        seed=seed,
+        gpus=gpus,
+        store=store,
+        as_json=as_json,
+    )
+
+
 def finetune(
-    model: flag.ModelFolder,
+    model: Annotated[
+        str, Argument(metavar="MODEL", help="A folder from export, or a file from pretrain.")
+    ],
     dataset: flag.DatasetName,
     out: OutFolder,
     settings: flag.Set = None,
-    seed: Annotated[
-        int, Option(metavar="N", min=0, max=2**31 - 1, help="Of all random draws.")
-    ] = 0,
+    seed: Seed = 0,
     gpus: flag.Gpus = None,
     split: flag.Split = None,
     store: flag.Store = None,
     as_json: flag.Json = False,
 ) -> None:
-    """Teach a masked model new labels for the same columns.
+    """Teach a masked model new labels.
+
+    An exported model needs its own columns. One from pretrain takes any.
 
     \b
     masklab prepare fraud --from labelled.csv --target fraud

@@ -15,7 +15,9 @@ from masklab.data.schema import Schema
 from masklab.data.text import with_text
 from masklab.data.usual import Usual
 from masklab.errors import ConfigError, DataError
+from masklab.methods.across import adapted, check_shareable
 from masklab.methods.base import Method
+from masklab.methods.masktab import MaskTab
 from masklab.methods.neural import NeuralMethod, NeuralModel
 from masklab.runs.blend import Blend
 from masklab.runs.bundle import Bundle
@@ -24,6 +26,7 @@ from masklab.runs.spec import RunSpec
 from masklab.shipping.card import HOLDS_ROWS, Card, usual_limits
 from masklab.shipping.folders import replacing
 from masklab.shipping.predictor import Predictor
+from masklab.shipping.pretrained import Pretrained
 from masklab.storage import Location
 from masklab.training.context import Context, Progress
 from masklab.training.world import World
@@ -45,11 +48,23 @@ class Fit:
     report: Callable[[Progress], None] = lambda _: None
 
     def anew(self, method: Method[Any]) -> Predictor:
-        encoding = method.encoding()
-        preprocessor = Preprocessor.fit(self.schema, lambda: [self.train], encoding)
-        if encoding.text_model:
-            preprocessor = with_text(preprocessor, encoding.text_model)
-        return self._run(method, preprocessor, None)
+        return self._run(method, self._preprocessor(method), None)
+
+    def from_other_tables(self, pretrained: Pretrained, settings: Mapping[str, Any]) -> Predictor:
+        """The table may have any columns, and gets scales and vocabularies of its own."""
+        about = pretrained.about
+        given = {MaskTab.setting_name(key, source="--set"): x for key, x in settings.items()}
+        check_shareable(method := MaskTab.configure(about.settings | given))
+        preprocessor = self._preprocessor(method)
+        if preprocessor.fitted.text_revision != about.text_revision:
+            raise ConfigError(
+                f"{method.config.text_model!r} gives other word vectors than pretraining had. "
+                "Name the same model, with --set text_model=FOLDER if it has moved."
+            )
+        with torch.random.fork_rng(devices=[]):
+            start = NeuralModel(adapted(method, preprocessor, pretrained.weights))
+        origin = f"It was pretrained on the training rows of {', '.join(about.datasets)}."
+        return self._run(method, preprocessor, start, origin)
 
     def from_pretrained(self, pretrained: Predictor, settings: Mapping[str, Any]) -> Predictor:
         """It keeps the pretrained scales and vocabularies, which the weights depend on."""
@@ -64,8 +79,17 @@ class Fit:
         assert isinstance(bundle.model, NeuralModel)
         return self._run(kind.configure(bundle.spec.config | given), preprocessor, bundle.model)
 
+    def _preprocessor(self, method: Method[Any]) -> Preprocessor:
+        encoding = method.encoding()
+        preprocessor = Preprocessor.fit(self.schema, lambda: [self.train], encoding)
+        return with_text(preprocessor, encoding.text_model) if encoding.text_model else preprocessor
+
     def _run(
-        self, method: Method[Any], preprocessor: Preprocessor, start: NeuralModel | None
+        self,
+        method: Method[Any],
+        preprocessor: Preprocessor,
+        start: NeuralModel | None,
+        *notes: str,
     ) -> Predictor:
         world = World(device=torch.device(self.device))
         context = Context(
@@ -92,7 +116,7 @@ class Fit:
             config=config,
             seed=self.seed,
         )
-        limits = ["No test rows were scored.", *usual_limits(self.schema)]
+        limits = ["No test rows were scored.", *notes, *usual_limits(self.schema)]
         card = Card(
             name=f"{method.name}, fine-tuned" if start else method.name,
             method=method.name,
