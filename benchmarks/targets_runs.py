@@ -5,10 +5,12 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import yaml
 from contenders import PLUS, Task
 from ranking import GBDTS, SEEDS, TRIALS, latest
 from speed import race
@@ -99,18 +101,28 @@ def tuned_errors(store: Location, name: str, methods: list[str]) -> dict[str, fl
     return errors
 
 
-def _study(store: Location, file: str, name: str, *flags: str) -> dict[str, float]:
+def _study(store: Location, file: Path, name: str, *flags: str) -> dict[str, float]:
     """Each variant's error, under the study's last condition."""
-    (found,) = masklab(store, "study", FILES / file, name, *flags)["studies"]
+    (found,) = masklab(store, "study", file, name, *flags)["studies"]
     return {row["variant"]: error(found["metric"], row["score"]["value"]) for row in found["rows"]}
 
 
 def default_errors(store: Location, name: str) -> dict[str, float]:
-    return _study(store, "defaults.yaml", name, *CATBOOST_WHEN_LARGE * TABLES[name].is_large)
+    return _study(
+        store, FILES / "defaults.yaml", name, *CATBOOST_WHEN_LARGE * TABLES[name].is_large
+    )
 
 
 def absent_errors(store: Location, name: str) -> dict[str, float]:
-    return _study(store, "absent.yaml", name, "--tuned")
+    """The masked LightGBM has the tuned one's settings, and the tuned masktab-plus's masking."""
+    best = latest(store, name)[PLUS].best
+    assert best is not None
+    masking = {"gap_prob": best.config["mask_prob"], "simulated_gaps": best.config["mask_ratio"]}
+    study = yaml.safe_load((FILES / "absent.yaml").read_text())
+    study["variants"]["masked lightgbm"] |= masking
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder, "absent.yaml")).write_text(yaml.safe_dump(study, sort_keys=False))
+        return _study(store, file, name, "--tuned")
 
 
 def training_rates() -> tuple[dict[int, float], float]:

@@ -17,7 +17,7 @@ from scipy.stats import ttest_rel
 
 from masklab.data.catalog import open_dataset
 from masklab.data.prepared import PreparedDataset
-from masklab.experiments.heldout import kept_file, worked_out_once
+from masklab.experiments.heldout import HeldOut, kept_file, worked_out_once
 from masklab.experiments.untuned import untuned
 from masklab.methods import find_method
 from masklab.methods.masktab import MaskTab
@@ -32,6 +32,7 @@ from masklab.training.context import Context
 N_TRAIN, N_VAL, DRAWS, STEPS = 160, 40, 8, 2000
 SIZE = untuned(MaskTab, on_gpu=False) | {"d_token": 32, "lr": 4e-3}
 FEW_ROWS = {"batch_size": 32, "patience": 16}
+SMALL_LEAVES = {"min_data_in_leaf": 5, "min_data_per_group": 10, "num_leaves": 8}
 PRETRAINED, SCRATCH = "pretrained MaskTab", "MaskTab from scratch"
 
 Errors = dict[str, list[float]]  # by learner, and then by draw
@@ -46,7 +47,7 @@ def _learners(pretrained: Pretrained) -> dict[str, Callable[[Fit], Predictor]]:
         PRETRAINED: lambda fit: fit.from_other_tables(pretrained, FEW_ROWS),
         SCRATCH: lambda fit: fit.anew(MaskTab.configure(SIZE | FEW_ROWS)),
         "masktab-plus": lambda fit: fit.anew(find_method("masktab-plus").configure(FEW_ROWS)),
-        "lightgbm": lambda fit: fit.anew(find_method("lightgbm").configure({})),
+        "lightgbm": lambda fit: fit.anew(find_method("lightgbm").configure(SMALL_LEAVES)),
     }
 
 
@@ -56,13 +57,14 @@ def _measure(new: PreparedDataset, others: list[PreparedDataset]) -> Errors:
         Pretrained.on(others, MaskTab.configure(SIZE), Context(seed=0), steps=STEPS)
     )
     errors: Errors = {name: [] for name in learners}
+    held_out = HeldOut(new, "test")
     for seed in range(DRAWS):
         drawn = np.random.default_rng(seed).choice(len(pool), N_TRAIN + N_VAL, replace=False)
         train, val = pool.take(drawn[:N_TRAIN]), pool.take(drawn[N_TRAIN:])
         fit = Fit(schema=schema, train=train, val=val, dataset=new.label, split="", seed=seed)
         for name, learn in learners.items():
-            scores = learn(fit).model.members[0].predict(test).score(schema)
-            errors[name].append(error(schema.metric, scores[schema.metric]))
+            values = learn(fit).model.members[0].predict(test).values
+            errors[name].append(error(schema.metric, held_out.score(schema.metric, values)))
     return errors
 
 
@@ -73,7 +75,11 @@ def measure(store: Location, names: list[str]) -> dict[str, Errors]:
     for name, new in datasets.items():
         others = [dataset for dataset in datasets.values() if dataset is not new]
         sources = [dataset.info.fingerprint for dataset in others]
-        file = kept_file(new, ["transfer", sources, SIZE, FEW_ROWS, DRAWS, STEPS])
+        versions = [
+            find_method(method).version for method in ("masktab", "masktab-plus", "lightgbm")
+        ]
+        settings = [SIZE, FEW_ROWS, SMALL_LEAVES, DRAWS, STEPS]
+        file = kept_file(new, ["transfer", sources, versions, settings])
         found[name] = worked_out_once(file, partial(_measure, new, others))
     return found
 

@@ -76,7 +76,7 @@ def test_slots_follow_the_cluster_up_to_what_the_search_can_use():
 
 def test_the_shipped_cluster_counts_nodes_that_are_scaled_to_zero(monkeypatch):
     monkeypatch.setenv("MASKLAB_GPUS", "1")
-    with pytest.raises(ConfigError, match="MASKLAB_GPUS is 1, and Ray has no GPU"):
+    with pytest.raises(ConfigError, match="MASKLAB_GPUS is 1, and there is no GPU"):
         choose_gpus(cluster_capacity([{"CPU": 8}]), workers=None, gpus=None)
     monkeypatch.setenv("MASKLAB_CLUSTER_FILE", str(ROOT / "cluster.yaml"))
     capacity = cluster_capacity([{"memory": 1}])

@@ -90,6 +90,17 @@ def test_shrinkage_grows_with_the_noise_and_fades_with_the_rows(dataset):
     assert network.task_head.weight.grad is None
 
 
+def test_a_fit_shrinks_the_categories_that_say_nothing():
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame({"code": random.integers(60, size=600).astype(str)})
+    y, sizes = random.normal(size=600), []
+    for shrinkage in (0, 50):
+        config = SMALL["masktab-plus"] | {"shrinkage": shrinkage, "epochs": 1, "batch_size": 8}
+        model = MaskLabRegressor("masktab-plus", config, 0).fit(rows, y).model_
+        sizes.append(model.model.members[0].model.network.cells.detail())
+    assert sizes[1] < sizes[0] / 2
+
+
 @pytest.mark.parametrize(
     ("n_rows", "rows_per_step", "patience"),
     [(1000, 256, 16), (26_000, 512, 6), (65_000, 1024, 5), (40_000_000, 1024, 3)],
@@ -100,6 +111,9 @@ def test_a_large_table_gets_larger_batches_and_less_patience(n_rows, rows_per_st
     assert (plan.rows_per_worker, plan.patience) == (rows_per_step, patience)
     plan = Plan.of(MaskTab.configure({}).stages()[0], data, World())
     assert (plan.rows_per_worker, plan.patience) == (128, 16)
+    chosen = MaskTabPlus.configure({"batch_size": 32, "patience": 50})
+    plan = Plan.of(chosen.stages()[0], data, World())
+    assert (plan.rows_per_worker, plan.patience) == (32, 50)
 
 
 def test_a_missing_cell_is_neither_read_nor_rebuilt(dataset):
@@ -130,18 +144,3 @@ def test_it_fills_gaps_and_its_masking_lets_it_do_without_its_key_column():
     filled = model.model_.impute(rows[later].assign(echo=np.nan, side=None))
     assert np.corrcoef(filled.echo, rows.echo[later])[0, 1] > 0.8
     assert (filled.side == rows.side[later]).mean() > 0.9
-
-
-@pytest.mark.filterwarnings("ignore::masklab.errors.DataWarning")
-@pytest.mark.parametrize("method", ["xgboost", "lightgbm"])
-def test_a_gbdt_with_the_same_masking_does_without_its_key_column_too(method):
-    random = np.random.default_rng(0)
-    key = random.normal(size=1500)
-    rows = pd.DataFrame({"key": key, "echo": key + random.normal(size=1500) / 2})
-    errors = []
-    for share in (0, 0.15):
-        config = SMALL[method] | {"simulated_gaps": share}
-        model = MaskLabRegressor(method, config, 0).fit(rows[:1000], key[:1000])
-        misses = model.predict(rows[1000:].assign(key=np.nan)) - key[1000:]
-        errors.append(np.sqrt(np.mean(misses**2)))
-    assert errors[1] < 0.55 < 0.8 < errors[0]

@@ -1,5 +1,7 @@
 """Pretraining on tables with different columns, and fine-tuning on one more."""
 
+import runpy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,9 +11,10 @@ from masklab import load
 from masklab.data.prepared import find_dataset
 from masklab.shipping.pretrained import Pretrained
 from masklab.storage import Location
-from support import SMALL, set_flags, store_frame
+from support import ROOT, SMALL, set_flags, store_frame
 
-SIZE = set_flags(SMALL["masktab"] | {"mask_prob": 0.5, "n_blocks": 2})
+NET = {key: value for key, value in SMALL["masktab"].items() if key != "epochs"}
+SIZE = set_flags(NET | {"mask_prob": 0.5, "n_blocks": 2})
 
 
 def table(seed, names, *, n_rows=600):
@@ -42,7 +45,7 @@ def shared(store, masklab, tmp_path):
 @pytest.mark.filterwarnings("ignore::masklab.errors.DataWarning")
 def test_what_was_learned_reaches_a_new_table_through_its_names(shared, masklab, tmp_path):
     words = ["finetune", shared, "new", "--out", tmp_path / "model", "--json"]
-    assert masklab(*words).json["validation"]["rmse"] < 0.4
+    assert masklab(*words, "--set=epochs=12").json["validation"]["rmse"] < 0.4
     rows = table(2, ["age", "f", "g", "dose"])
     assert np.corrcoef(load(tmp_path / "model").predict(rows).prediction, rows.y)[0, 1] > 0.95
 
@@ -67,6 +70,8 @@ def test_mistakes_are_named_and_no_file_is_lost(shared, masklab, tmp_path):
     again = ["pretrain", "first", "second", *SIZE, "--out"]
     assert "must end in .safetensors" in masklab(*again, tmp_path / "folder").err
     assert "Pass --steps 2" in masklab(*again, shared, "--steps", 1).err
+    assert "Give it to finetune" in masklab(*again, shared, "--set=label_fraction=0.1").err
+    assert "first run: masklab finetune" in masklab("embed", shared, "a.csv", "--out=b.csv").err
     (mine := tmp_path / "mine.safetensors").write_text("mine")
     assert "Choose another --out" in masklab(*again, mine).err
     assert mine.read_text() == "mine"
@@ -76,3 +81,13 @@ def test_mistakes_are_named_and_no_file_is_lost(shared, masklab, tmp_path):
     shared.write_bytes(content)
     assert "is damaged" in masklab(*tune).err
     assert not (tmp_path / "model").exists()
+
+
+def test_the_benchmark_scores_each_table_that_it_leaves_out(store, tmp_path):
+    for seed, name in enumerate(["one", "two"]):
+        store_frame(store, table(seed, ["dose", "age", name]), tmp_path, name)
+    measure = runpy.run_path(str(ROOT / "benchmarks" / "transfer.py"))["measure"]
+    measure.__globals__.update(DRAWS=1, STEPS=2, SIZE=SMALL["masktab"])
+    found = measure(store, ["one", "two"])
+    assert [len(errors) for errors in found.values()] == [4, 4]
+    assert all(0.2 < error < 1 for errors in found.values() for (error,) in errors.values())

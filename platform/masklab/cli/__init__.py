@@ -29,7 +29,7 @@ for name, command in commands.COMMANDS.items():
 def _root(
     version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
 ) -> None:
-    """Does masked modelling beat your GBDT? Sweep MaskTab, MET and boosted trees, and rank them.
+    """Does masked modelling beat your GBDT? Sweep masked nets and boosted trees, and rank them.
 
     Start with: masklab compare adult
     """
@@ -70,8 +70,8 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     except SystemExit as ending:
         if ending.code != 128 + signal.SIGINT:
             raise
-        _complain(
-            "Interrupted. Nothing finished is lost. The same command, without --fresh, continues."
-        )
+        starts_over = (arguments or sys.argv[1:])[:1] in (["pretrain"], ["finetune"])
+        again = " starts over" if starts_over else ", without --fresh, continues"
+        _complain(f"Interrupted. Nothing finished is lost. The same command{again}.")
         sys.exit(1)
     sys.exit(0)

@@ -23,12 +23,17 @@ from masklab.runs.job import split_label
 from masklab.shipping import fitting
 from masklab.shipping.card import Card
 from masklab.shipping.export import choose_sweep, export_sweep
-from masklab.shipping.folders import MANIFEST, check_replaceable
+from masklab.shipping.folders import check_replaceable, is_pretrained_file
 from masklab.shipping.predictor import Predictor
-from masklab.shipping.pretrained import SUFFIX, Pretrained, check_destination
+from masklab.shipping.pretrained import Pretrained, check_destination
 from masklab.storage import Location, open_store
 from masklab.training.context import Context
 from masklab.training.world import World
+
+_OF_FINE_TUNING = (
+    *("epochs", "max_steps", "patience", "check_every"),
+    *("decay", "precision", "label_fraction"),
+)
 
 
 def local_device(gpus: float | None) -> str:
@@ -89,6 +94,9 @@ def pretrain(
 ) -> None:
     check_destination(file := Location.parse(out))
     device, given = local_device(gpus), parse_assignments(settings)
+    for key in given:
+        if MaskTab.setting_name(key, source="--set") in _OF_FINE_TUNING:
+            raise ConfigError(f"--set {key} does not apply to pretraining. Give it to finetune.")
     method = MaskTab.configure(untuned(MaskTab, on_gpu=device == "cuda") | given)
     with working():
         datasets = [open_dataset(open_store(store), name) for name in dict.fromkeys(names)]
@@ -147,7 +155,7 @@ def finetune(
 
 
 def _load_start(model: Location) -> Predictor | Pretrained:
-    if model.name.endswith(SUFFIX) and not (model / MANIFEST).exists():
+    if is_pretrained_file(model):
         return Pretrained.load(model)
     fitting.encoder_of(predictor := Predictor.load(model))
     return predictor

@@ -142,7 +142,7 @@ def choose_gpus(capacity: Capacity, *, workers: int | None, gpus: float | None) 
         )
     workers = workers or 1
     if gpus and not capacity.gpus:
-        raise ConfigError(f"{flag} is {gpus:g}, and Ray has no GPU ({capacity}). Pass --gpus 0.")
+        raise ConfigError(f"{flag} is {gpus:g}, and there is no GPU ({capacity}). Pass --gpus 0.")
     if gpus and workers > 1 and gpus < 1:
         raise ConfigError("Workers of one run cannot share a GPU. Pass --gpus 1, or --workers 1.")
     if workers > (most := capacity.gpus if gpus else capacity.cpus):

@@ -16,6 +16,7 @@ from masklab.methods.settings.trees import LightGBMConfig as LightGBMConfig
 from masklab.methods.trees import Matrix, Referee, TreeMethod, features, per_class
 from masklab.training.world import World
 
+_IN_ROWS = ("min_data_in_leaf", "min_data_per_group")
 _METRICS = {"binary": "auc", "multiclass": "multi_error", "regression": "rmse"}
 
 
@@ -58,7 +59,10 @@ class LightGBM(TreeMethod[LightGBMConfig]):
 
     def boost(self, train: Matrix, val: Matrix, referee: Referee) -> LightGBMModel:
         schema, threads = referee.preprocessor.schema, referee.context.threads
-        parameters = self.config.model_dump(exclude=set(GapsConfig.model_fields)) | {
+        own = self.config.model_dump(exclude=set(GapsConfig.model_fields))
+        if self.config.simulated_gaps:  # these count rows, whatever their weight
+            own |= {key: own[key] * self.config.gap_copies for key in _IN_ROWS}
+        parameters = own | {
             "objective": schema.task,
             "metric": _METRICS[schema.task],
             "num_class": len(schema.classes) if schema.task == "multiclass" else 1,

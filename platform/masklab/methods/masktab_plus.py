@@ -110,13 +110,14 @@ class MaskTabPlus(NeuralMethod[MaskTabPlusConfig]):
         return MaskTabPlusNetwork(self.config, preprocessor)
 
     def stages(self) -> list[Stage]:
-        config, rowwise = self.config, self.is_built_in
+        config, rowwise, default = self.config, self.is_built_in, MaskTabPlusConfig()
         schedule = replace(
             config.schedule(),
             muon_lr=config.muon_lr,
             averaging=config.averaging,
-            max_batch_size=config.max_batch_size,
-            patience_steps=config.patience_steps,
+            # What a user has chosen stays as it is.
+            max_batch_size=config.max_batch_size if config.batch_size == default.batch_size else 0,
+            patience_steps=config.patience_steps if config.patience == default.patience else None,
         )
         return [
             Stage(name="joint", loss=self.loss, trains=("",), schedule=schedule, rowwise=rowwise)

@@ -74,7 +74,9 @@ class Matrix:
         x = np.tile(self.x, (n_copies, 1))
         for copy in np.split(x, n_copies):
             draws = torch.from_numpy(random.random((n_rows, n_columns + 1), np.float32))
-            hidden = hide_at_mixed_rates(draws, mask_prob=1, mask_ratio=config.simulated_gaps)
+            hidden = hide_at_mixed_rates(
+                draws, mask_prob=config.gap_prob, mask_ratio=config.simulated_gaps
+            )
             copy[hidden.numpy()] = np.nan
         # Together they weigh as much as their row, so penalties keep their meaning.
         weight = np.ones(n_rows, np.float32) if self.weight is None else self.weight

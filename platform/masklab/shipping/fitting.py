@@ -15,9 +15,9 @@ from masklab.data.schema import Schema
 from masklab.data.text import with_text
 from masklab.data.usual import Usual
 from masklab.errors import ConfigError, DataError
-from masklab.methods.across import adapted, check_shareable
 from masklab.methods.base import Method
 from masklab.methods.masktab import MaskTab
+from masklab.methods.masktab_pretraining import adapted, check_shareable
 from masklab.methods.neural import NeuralMethod, NeuralModel
 from masklab.runs.blend import Blend
 from masklab.runs.bundle import Bundle
@@ -31,6 +31,7 @@ from masklab.storage import Location
 from masklab.training.context import Context, Progress
 from masklab.training.world import World
 
+_ORIGIN = "It was pretrained on the training rows of"
 _OF_PREPROCESSING = ("scaling", "min_count", "max_categories", "text_model")
 
 
@@ -63,7 +64,9 @@ class Fit:
             )
         with torch.random.fork_rng(devices=[]):
             start = NeuralModel(adapted(method, preprocessor, pretrained.weights))
-        origin = f"It was pretrained on the training rows of {', '.join(about.datasets)}."
+        origin = f"{_ORIGIN} {', '.join(about.datasets)}."
+        if self.dataset in about.datasets:
+            origin += " On another split than that one, its validation score flatters."
         return self._run(method, preprocessor, start, origin)
 
     def from_pretrained(self, pretrained: Predictor, settings: Mapping[str, Any]) -> Predictor:
@@ -77,7 +80,9 @@ class Fit:
         kept = old.fitted.model_dump(include={"vocabularies", "text_revision"})
         preprocessor = replace(old, fitted=own.model_copy(update=kept))
         assert isinstance(bundle.model, NeuralModel)
-        return self._run(kind.configure(bundle.spec.config | given), preprocessor, bundle.model)
+        method, card = kind.configure(bundle.spec.config | given), pretrained.card
+        origin = [note for note in (card.limits if card else ()) if note.startswith(_ORIGIN)]
+        return self._run(method, preprocessor, bundle.model, *origin)
 
     def _preprocessor(self, method: Method[Any]) -> Preprocessor:
         encoding = method.encoding()

@@ -13,6 +13,7 @@ from masklab.shipping.card import CARD, README
 from masklab.storage import Location, check_folder
 
 MANIFEST, ONNX = "manifest.json", "model.onnx"
+SUFFIX = ".safetensors"  # of a model that is pretrained across tables
 _DRAFT = ".masklab-draft-"
 
 Packed = dict[str, bytes]  # a folder's files, by name
@@ -23,7 +24,18 @@ def names_in(folder: Location) -> list[str]:
     return [entry.path[len(folder.path) :].lstrip("/") for entry in entries if entry.is_file]
 
 
+def is_pretrained_file(model: Location) -> bool:
+    if model.is_local and Path(model.path).is_file():
+        return True
+    return model.name.endswith(SUFFIX) and not (model / MANIFEST).exists()
+
+
 def check_model_folder(folder: Location) -> None:
+    if folder.name.endswith(SUFFIX) and is_pretrained_file(folder):
+        raise StoreError(
+            f"{folder} is no model folder. If it is from pretrain, first run: "
+            "masklab finetune FILE DATASET --out DIR"
+        )
     if not (folder / MANIFEST).exists():
         state = "has no manifest.json" if folder.exists() else "does not exist"
         raise StoreError(

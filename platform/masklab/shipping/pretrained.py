@@ -16,13 +16,13 @@ from masklab.data.preprocessing import Preprocessor
 from masklab.data.rows import MemoryRows, Rows
 from masklab.data.text import with_text
 from masklab.errors import ConfigError, StoreError
-from masklab.methods.across import check_shareable, pretrain_across
 from masklab.methods.masktab import MaskTab
+from masklab.methods.masktab_pretraining import check_shareable, pretrain_across
+from masklab.shipping.folders import SUFFIX
 from masklab.storage import Location, check_folder
 from masklab.training.checkpoints import as_bytes, as_tensor
 from masklab.training.context import Context
 
-SUFFIX = ".safetensors"
 MOST_ROWS = 100_000  # of each table, as all are in memory at once
 _ABOUT = "masklab.about"
 

@@ -110,7 +110,13 @@ class _StageRun:
         self.network, self.stage, self.data, self.context = network, stage, data, context
         self.course = course
         self.plan = plan = Plan.of(stage, data, context.world)
-        self.pace = Pace(stage, context, steps_per_epoch=plan.steps_per_epoch, n_val=data.n_val)
+        self.pace = Pace(
+            stage,
+            context,
+            steps_per_epoch=plan.steps_per_epoch,
+            n_val=data.n_val,
+            rows_per_step=stage.schedule.rows_per_step(plan.n_rows),
+        )
         self.pace.resume(course.step, course.share_done)
         self.pace.seconds_per_prediction = course.seconds_per_prediction
         self.stopped_by: StoppedBy = "budget"

@@ -14,7 +14,16 @@ STEPS_PER_AGREEMENT = 8  # workers share their clocks this often, as each time c
 class Pace:
     """Short of time, the whole schedule is compressed, so that a cosine still ends at zero."""
 
-    def __init__(self, stage: Stage, context: Context, *, steps_per_epoch: int, n_val: int) -> None:
+    def __init__(
+        self,
+        stage: Stage,
+        context: Context,
+        *,
+        steps_per_epoch: int,
+        n_val: int,
+        rows_per_step: int | None = None,
+    ) -> None:
+        self._rows_per_step = rows_per_step or stage.schedule.batch_size
         self._stage, self._context = stage, context
         self._first: tuple[int, float] | None = None  # the first step timed, and when it ended
         self._n_steps = stage.schedule.count_steps(steps_per_epoch)
@@ -57,7 +66,7 @@ class Pace:
         first_step, first_time = self._first
         per_step = (now - first_time) / max(1, self.step - first_step)
         # Until it is measured, take predicting a row to cost a third of training on it.
-        per_row = self.seconds_per_prediction or per_step / self._stage.schedule.batch_size / 3
+        per_row = self.seconds_per_prediction or per_step / self._rows_per_step / 3
         allowed = (deadline - first_time) * self._stage.time_share
         reserve = min(per_row * self._n_rows_to_predict, 0.8 * allowed)
         used = (now - first_time) / (allowed - reserve) if allowed > 0 else 1.0

@@ -102,10 +102,12 @@ class MaskTabPlusConfig(NetConfig):
     muon_lr: float = Field(0.02, ge=0, description="Muon's, for the hidden layers; 0 is AdamW")
     averaging: float = Field(0.99, ge=0, lt=1, description="Decay of the weights' moving average")
     batch_size: int = Field(256, ge=1, description="Rows per step, over all workers")
-    max_batch_size: int = Field(1024, ge=1, description="Up to which a large table doubles that")
+    max_batch_size: int = Field(
+        1024, ge=1, description="Up to which a large table doubles the default batch"
+    )
     epochs: int = Field(1000, ge=1, description="Cap on passes over the training rows")
     patience_steps: int | None = Field(
-        300, ge=1, description="Shortens patience to these steps, though not under 3 validations"
+        300, ge=1, description="Shortens the default patience to these steps, or 3 validations"
     )
     precision: Precision = Field("fp32", description="Of training: fp32, bf16 or auto")
 

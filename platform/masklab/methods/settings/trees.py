@@ -35,8 +35,9 @@ class GapsConfig(TreeConfig):
     """Not CatBoost's: a row's copies would leak its label through the target statistics."""
 
     simulated_gaps: float = Field(
-        0.0, ge=0, le=0.5, description="Mean share of training cells hidden, as in masktab-plus"
+        0.0, ge=0, le=0.5, description="Mean share of cells that a copy with gaps loses"
     )
+    gap_prob: float = Field(0.33, gt=0, le=1, description="Chance that a copy loses cells")
     gap_copies: int = Field(4, ge=1, le=32, description="Of each row, each with gaps of its own")
 
 
