@@ -4,7 +4,7 @@ Usage: python benchmarks/targets.py STORE DATA [--tables A,B]
 
 DATA holds the files that `targets_runs.py` names, at any depth. What STORE holds already is kept.
 Errors are of test rows, as means over three seeds. The best GBDT is the one with the least such
-error on each table, which favours the trees.
+error on each table, which favours the trees. `CAVEATS` has what may favour masktab-plus.
 """
 
 import argparse
@@ -22,6 +22,11 @@ from masklab.storage import Location
 
 PLUS, MASKED = "masktab-plus", "masked lightgbm"
 RANKED = [PLUS, *GBDTS, "tabm", "masktab"]
+CAVEATS = """
+masktab-plus was designed on these tables' validation rows. CatBoost's search leaves out its slowest
+settings. On the large tables its defaults have quicker category statistics, and TabM has less
+patience than its own. The masked LightGBM is not tuned anew. Four of the five models that rank the
+columns by importance are trees."""
 
 Errors = dict[str, dict[str, float]]  # by table, and then by method
 Target = tuple[str, str, str, bool | None]  # measure, target, found, and whether that meets it
@@ -140,6 +145,7 @@ def main() -> None:
     print("", *transfer.table(across), sep="\n")
     print("\nTraining rows/s on synthetic tables:", end=" ")
     print(*(f"{n} columns {rate:,.0f};" for n, rate in rates.items()), f"MaskTab {masktab:.1f}")
+    print(CAVEATS)
 
 
 if __name__ == "__main__":
