@@ -24,9 +24,9 @@ PLUS, MASKED = "masktab-plus", "masked lightgbm"
 RANKED = [PLUS, *GBDTS, "tabm", "masktab"]
 CAVEATS = """
 masktab-plus was designed on these tables' validation rows. CatBoost's search leaves out its slowest
-settings. On the large tables its defaults have quicker category statistics, and TabM has less
-patience than its own. The masked LightGBM is not tuned anew. Four of the five models that rank the
-columns by importance are trees."""
+settings. On the large tables its defaults have quicker category statistics, XGBoost's search keeps
+the default learning rate, and TabM has less patience than its own. The masked LightGBM is not tuned
+anew. Four of the five models that rank the columns by importance are trees."""
 
 Errors = dict[str, dict[str, float]]  # by table, and then by method
 Target = tuple[str, str, str, bool | None]  # measure, target, found, and whether that meets it

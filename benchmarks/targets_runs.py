@@ -24,8 +24,9 @@ FILES = Path(__file__).with_name("targets")
 MOST_SECONDS = 240  # of a search
 WIDE, WIDTHS = 696, (174, 348, 696, 1392)
 MOST_TRIALS = 1000  # so that the clock ends each search
-# On the largest tables TabM's own patience, and CatBoost's own statistics, take hours on a CPU.
-TABM_WHEN_LARGE = ("--set=tabm.patience=4", "--set=tabm.batch_size=256")
+# On large tables TabM's own patience, XGBoost's lowest rates and CatBoost's own statistics take
+# hours on a CPU.
+TUNED_WHEN_LARGE = {"tabm": ("patience=4", "batch_size=256"), "xgboost": ("lr=0.05",)}
 CATBOOST_WHEN_LARGE = ("--set=catboost.one_hot_max_size=64", "--set=catboost.max_ctr_complexity=1")
 
 
@@ -79,15 +80,17 @@ def tune(store: Location, name: str, methods: list[str]) -> None:
     if "catboost" not in latest(store, name):
         budget = ["--trials", TRIALS, "--seeds", SEEDS]
         masklab(store, "sweep", "catboost", name, "--space", FILES / "catboost.yaml", *budget)
+    fixed = TUNED_WHEN_LARGE if TABLES[name].is_large else {}
     seconds = min(search_seconds(latest(store, name)["catboost"]), MOST_SECONDS)
     minutes = seconds / 60 / len(os.sched_getaffinity(0))
     if wanted := [method for method in methods if method not in latest(store, name)]:
         budget = ["--search-minutes", minutes, "--trials", MOST_TRIALS, "--seeds", SEEDS]
-        flags = TABM_WHEN_LARGE if "tabm" in wanted and TABLES[name].is_large else ()
+        flags = [f"--set={method}.{pair}" for method in wanted for pair in fixed.get(method, ())]
         masklab(store, "compare", name, "--methods", ",".join(wanted), *budget, *flags)
     for method, result in latest(store, name).items():
         if method in GBDTS and len(result.trials) < TRIALS:  # it gets longer than the rest
-            masklab(store, "sweep", method, name, "--trials", TRIALS, "--seeds", SEEDS)
+            flags = [f"--set={pair}" for pair in fixed.get(method, ())]
+            masklab(store, "sweep", method, name, "--trials", TRIALS, "--seeds", SEEDS, *flags)
     if "ensemble" not in latest(store, name):
         masklab(store, "sweep", "ensemble", name, "--seeds", SEEDS)
 

@@ -11,3 +11,4 @@ datasets:
     space: {lr: {low: 0.1, high: 0.3, log: true}, patience: 50, one_hot_max_size: 64}
     start: {lr: 0.15}
   readmission: *large
+  adult: *large
