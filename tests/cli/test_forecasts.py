@@ -107,6 +107,12 @@ def test_trees_are_estimated_for_all_their_rounds(dataset, monkeypatch, method):
     assert guess(job)[0] > guess(small_job(dataset, method))[0]
 
 
+def test_the_guess_counts_the_copies_that_have_simulated_gaps(dataset):
+    plain, _ = guess(small_job(dataset, "lightgbm", gap_copies=3))
+    masked, _ = guess(small_job(dataset, "lightgbm", gap_copies=3, simulated_gaps=0.1))
+    assert masked == pytest.approx(3 * plain)
+
+
 def test_without_a_compiler_a_net_still_trains_and_the_command_says_why_it_is_slow(dataset):
     words = ["train", "met-r", "signal", "--store", dataset.store.uri, *set_flags(SMALL["met-r"])]
     ended = run_process(command(*words, "--json"), env=environment(CC="no-such-compiler"))

@@ -30,7 +30,8 @@ def guess(job: Job) -> tuple[float, float]:
     method, dataset = method_of(job), job.dataset
     if isinstance(method, TreeMethod):
         n_trees = max(1, len(dataset.schema.classes) - 1)
-        per_round = dataset.n_cells * n_trees * SECONDS_PER_BOOSTED_CELL
+        n_cells = dataset.n_cells * method.config.n_copies
+        per_round = n_cells * n_trees * SECONDS_PER_BOOSTED_CELL
         return per_round * method.config.rounds, per_round
     if not isinstance(method, NeuralMethod):
         return 0.0, 0.0

@@ -20,6 +20,11 @@ class RoundsConfig(MethodConfig):
     def rounds_of_patience(self) -> float:
         return math.inf
 
+    @property
+    def n_copies(self) -> int:
+        """Of each training row."""
+        return 1
+
 
 class TreeConfig(RoundsConfig):
     patience: int = Field(100, ge=1, description="Rounds without a new best before stopping")
@@ -39,6 +44,10 @@ class GapsConfig(TreeConfig):
     )
     gap_prob: float = Field(0.33, gt=0, le=1, description="Chance that a copy loses cells")
     gap_copies: int = Field(4, ge=1, le=32, description="Of each row, each with gaps of its own")
+
+    @property
+    def n_copies(self) -> int:
+        return self.gap_copies if self.simulated_gaps else 1
 
 
 class XGBoostConfig(GapsConfig):
