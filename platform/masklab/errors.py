@@ -3,6 +3,9 @@
 import difflib
 from collections.abc import Collection, Sequence
 
+OUT_OF_MEMORY = "it ran out of memory. Choose a smaller model or batch, or a larger machine."
+_ALLOCATOR_WORDS = ("can't allocate memory", "bad_alloc", "bad_malloc")  # torch's, and the trees'
+
 
 class MaskLabError(Exception):
     """The user's input is wrong. The message names the cause and the fix."""
@@ -56,6 +59,13 @@ class Replaced(RunError):
 
 class DataWarning(UserWarning):
     """Rows were scored, but they are unlike those that the model learned from."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    # By name, so that torch need not be imported.
+    names = {kind.__name__ for kind in type(error).__mro__}
+    is_typed = bool(names & {"MemoryError", "OutOfMemoryError"})
+    return is_typed or any(words in str(error) for words in _ALLOCATOR_WORDS)
 
 
 def suggest(name: str, known: Collection[str], *, limit: int = 30) -> str:

@@ -71,6 +71,7 @@ def test_mistakes_are_named_and_no_file_is_lost(shared, masklab, tmp_path):
     assert "must end in .safetensors" in masklab(*again, tmp_path / "folder").err
     assert "Pass --steps 2" in masklab(*again, shared, "--steps", 1).err
     assert "Give it to finetune" in masklab(*again, shared, "--set=label_fraction=0.1").err
+    assert "ran out of memory" in masklab(*again, shared, f"--set=d_token={2**40}").err
     assert "first run: masklab finetune" in masklab("embed", shared, "a.csv", "--out=b.csv").err
     (mine := tmp_path / "mine.safetensors").write_text("mine")
     assert "Choose another --out" in masklab(*again, mine).err

@@ -12,7 +12,7 @@ import typer
 
 import masklab
 from masklab.cli import commands
-from masklab.errors import MaskLabError
+from masklab.errors import OUT_OF_MEMORY, MaskLabError, is_out_of_memory
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -67,6 +67,11 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     except MaskLabError as error:
         _complain(f"Error: {error}")
         sys.exit(error.exit_status)
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        _complain(f"Error: {OUT_OF_MEMORY}")
+        sys.exit(1)
     except SystemExit as ending:
         if ending.code != 128 + signal.SIGINT:
             raise

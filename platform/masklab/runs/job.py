@@ -4,18 +4,18 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import torch
-
 from masklab.config import slug
 from masklab.data.encoded import PARTS, POOLED, Encoded, encode
 from masklab.data.prepared import PreparedDataset
 from masklab.errors import (
+    OUT_OF_MEMORY,
     Diverged,
     Interruption,
     MaskLabError,
     StoreError,
     StoreOutage,
     first_line,
+    is_out_of_memory,
 )
 from masklab.methods.base import Method
 from masklab.runs.curves import experiment_name
@@ -23,7 +23,6 @@ from masklab.runs.spec import RunRecord, RunSpec, Status, new_attempt, record_fi
 from masklab.runs.tracking import Tracking
 
 PROCESS_DIED = "its process died, perhaps for lack of memory"
-_OUT_OF_MEMORY = ("can't allocate memory", "bad_alloc", "bad_malloc")  # torch's, and the trees'
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,18 +91,13 @@ def _kind_of(error: BaseException) -> str | None:
     if isinstance(error, Diverged):
         return "divergence"
     # The memory may have gone to something else on the node.
-    is_lost = isinstance(error, Interruption | StoreOutage) or _is_out_of_memory(error)
+    is_lost = isinstance(error, Interruption | StoreOutage) or is_out_of_memory(error)
     return "interruption" if is_lost else None
 
 
-def _is_out_of_memory(error: BaseException) -> bool:
-    is_typed = isinstance(error, MemoryError | torch.OutOfMemoryError)
-    return is_typed or any(words in str(error) for words in _OUT_OF_MEMORY)
-
-
 def explain(error: BaseException) -> str:
-    if not isinstance(error, MaskLabError) and _is_out_of_memory(error):
-        return "it ran out of memory. Choose a smaller model or batch, or a larger machine."
+    if not isinstance(error, MaskLabError) and is_out_of_memory(error):
+        return OUT_OF_MEMORY
     return str(error) if isinstance(error, MaskLabError) else _with_type(error)
 
 
