@@ -1,4 +1,4 @@
-"""masktab-plus against its targets, on six real tables. About five hours on one core.
+"""masktab-plus against its targets, on six real tables. About four hours on one core.
 
 Usage: python benchmarks/targets.py STORE DATA [--tables A,B]
 
