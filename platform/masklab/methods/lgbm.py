@@ -60,8 +60,8 @@ class LightGBM(TreeMethod[LightGBMConfig]):
     def boost(self, train: Matrix, val: Matrix, referee: Referee) -> LightGBMModel:
         schema, threads = referee.preprocessor.schema, referee.context.threads
         own = self.config.model_dump(exclude=set(GapsConfig.model_fields))
-        if self.config.simulated_gaps:  # these count rows, whatever their weight
-            own |= {key: own[key] * self.config.gap_copies for key in _IN_ROWS}
+        # These count rows, whatever their weight.
+        own |= {key: own[key] * self.config.n_copies for key in _IN_ROWS}
         parameters = own | {
             "objective": schema.task,
             "metric": _METRICS[schema.task],
